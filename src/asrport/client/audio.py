@@ -1,0 +1,97 @@
+"""Decodes audio files block by block into mono float32 at the model's rate."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import soxr
+
+from asrport.contract.weights import Array
+from asrport.errors import AudioError
+
+BLOCK_SAMPLES = 1 << 17
+MIN_SAMPLE_RATE, MAX_SAMPLE_RATE = 1_000, 768_000
+
+
+def _sndfile_blocks(file: soundfile.SoundFile, offset_seconds: float) -> Iterator[tuple[Array, int]]:
+    with file:
+        if offset_seconds:
+            file.seek(min(round(offset_seconds * file.samplerate), file.frames))
+        while len(block := file.read(BLOCK_SAMPLES, "float32", always_2d=True)):
+            yield block, file.samplerate
+
+
+def _ffmpeg_blocks(path: Path, offset_seconds: float) -> Iterator[tuple[Array, int]]:
+    """For M4A and the other containers that libsndfile does not know."""
+    import av
+
+    # Naming the formats keeps FFmpeg from following a playlist to other files or to URLs.
+    options = {"format_whitelist": "mov,mp4,m4a,aac,matroska,webm,mp3,ogg,flac,wav"}
+    try:
+        with path.open("rb") as file, av.open(file, "r", container_options=options) as container:
+            planar, seen = av.AudioResampler("fltp"), 0
+            for packed in container.decode(audio=0):
+                for frame in planar.resample(packed):
+                    skip = max(0, round(offset_seconds * frame.sample_rate) - seen)
+                    seen += frame.samples
+                    yield frame.to_ndarray().T[skip:], frame.sample_rate
+    except (av.FFmpegError, IndexError):
+        raise AudioError("it is corrupt, or is not WAV, FLAC, MP3, Ogg, Opus or M4A") from None
+
+
+def mono_blocks(blocks: Iterable[tuple[Array, int]], rate: int) -> Iterator[Array]:
+    """Takes ([samples, channels], their rate) pairs."""
+    resampler = None
+    for block, block_rate in blocks:
+        if not MIN_SAMPLE_RATE <= block_rate <= MAX_SAMPLE_RATE:
+            raise AudioError(f"its sample rate of {block_rate} Hz is outside 1 to 768 kHz")
+        if not np.isfinite(block).all():
+            raise AudioError("it holds NaN or infinite samples")
+        samples = block.mean(1, dtype=np.float32)
+        if block_rate != rate:
+            resampler = resampler or soxr.ResampleStream(block_rate, rate, 1)
+            samples = resampler.resample_chunk(samples)
+        yield samples
+    if resampler:
+        yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+
+
+def _decoded_blocks(path: Path, offset_seconds: float) -> Iterator[tuple[Array, int]]:
+    if path.stat().st_size == 0:
+        raise AudioError("the file is empty")
+    try:
+        return _sndfile_blocks(soundfile.SoundFile(path), offset_seconds)
+    except soundfile.LibsndfileError:
+        return _ffmpeg_blocks(path, offset_seconds)
+
+
+def file_blocks(path: Path, rate: int, offset_seconds: float = 0.0) -> Iterator[Array]:
+    try:
+        yield from mono_blocks(_decoded_blocks(path, offset_seconds), rate)
+    except soundfile.LibsndfileError as error:
+        raise AudioError(f"Cannot read {path}: it is corrupt ({error.error_string})") from None
+    except OSError as error:
+        raise AudioError(f"Cannot read {path}: {error.strerror}.") from None
+    except AudioError as error:
+        raise AudioError(f"Cannot read {path}: {error}.") from None
+
+
+def array_blocks(samples: Array, samples_rate: int, rate: int) -> Iterator[Array]:
+    """samples: [samples] or [samples, channels]; floats in -1 to 1, or 16- or 32-bit PCM."""
+    samples = np.asarray(samples)
+    if samples.ndim == 1:
+        samples = samples[:, None]
+    if samples.ndim != 2 or not 0 < samples.shape[1] <= 8:
+        raise AudioError(f"Audio must be [samples] or [samples, channels], not {samples.shape}.")
+    if samples.dtype.kind != "f" and samples.dtype not in (np.int16, np.int32):
+        raise AudioError(f"Audio must be floats, int16 or int32, not {samples.dtype}.")
+    scale = 1 if samples.dtype.kind == "f" else 2.0 ** (1 - 8 * samples.itemsize)
+    blocks = (
+        (samples[start : start + BLOCK_SAMPLES] * scale, samples_rate)
+        for start in range(0, len(samples), BLOCK_SAMPLES)
+    )
+    try:
+        yield from mono_blocks(blocks, rate)
+    except AudioError as error:
+        raise AudioError(f"Cannot use this audio: {error}.") from None

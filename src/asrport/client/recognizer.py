@@ -1,0 +1,175 @@
+"""Audio in, words out."""
+
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+
+from asrport.client.audio import array_blocks, file_blocks
+from asrport.client.decoding import open_decoder, recognize_features
+from asrport.client.features import FrontEnd, MelStream
+from asrport.client.graphs import CPU_PROVIDER, ChunkEncoder, Engine
+from asrport.client.segments import SEGMENT_SECONDS, split_at_pauses, window_samples
+from asrport.client.text import Speller, Transcript, Word
+from asrport.contract.graph import MANIFEST_NAME, MANIFEST_VERSION, Interface
+from asrport.contract.weights import Array
+from asrport.errors import BundleError, OptionError
+
+MAX_MANIFEST_BYTES = 16 * 10**6
+PREFERRED_VARIANTS = ("q8", "fp32", "q4", "fp16", "q4f16")
+
+
+def read_manifest_json(folder: Path) -> dict[str, Any]:
+    path = folder / MANIFEST_NAME
+    if not path.is_file():
+        raise BundleError(f"{folder} is not a bundle: it has no {MANIFEST_NAME}.")
+    if path.stat().st_size > MAX_MANIFEST_BYTES:
+        raise BundleError(f"{path} is over the limit of {MAX_MANIFEST_BYTES // 10**6} MB.")
+    try:
+        manifest: dict[str, Any] = json.loads(path.read_bytes())
+        is_newer = manifest["manifest_version"] > MANIFEST_VERSION
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise BundleError(f"{path} is damaged, or was not written by asrport.") from None
+    if is_newer:
+        raise BundleError(
+            f"{path} has version {manifest['manifest_version']}, and this asrport reads up to "
+            f"{MANIFEST_VERSION}. Upgrade asrport."
+        )
+    return manifest
+
+
+def is_inside_bundle(path: str) -> bool:
+    parts = PurePosixPath(path).parts
+    plain = bool(parts) and "/".join(parts) == path and parts[0] != "/" and ".." not in parts
+    return plain and not set(path) & set("\\:\0")
+
+
+def read_interface(folder: Path) -> Interface:
+    try:
+        interface = Interface.from_json(read_manifest_json(folder)["interface"])
+        graphs = [graph.path for graphs in interface.graphs.values() for graph in graphs]
+        inside = all(map(is_inside_bundle, [interface.vocabulary_path, *graphs]))
+    except (KeyError, TypeError, AttributeError):
+        raise BundleError(f"{folder / MANIFEST_NAME} is damaged.") from None
+    if not inside:
+        raise BundleError(f"{folder / MANIFEST_NAME} names a file outside the bundle.")
+    return interface
+
+
+def choose_variant(interface: Interface, variant: str | None) -> str:
+    variant = variant or next((v for v in PREFERRED_VARIANTS if v in interface.graphs), "")
+    if variant not in interface.graphs:
+        raise OptionError(f"The bundle has no variant {variant}. It has: {', '.join(interface.graphs)}.")
+    return variant
+
+
+class BundleRecognizer:
+    """Transcribes with a bundle on disk. The default variant is q8 if the bundle has it."""
+
+    def __init__(
+        self,
+        folder: Path,
+        variant: str | None = None,
+        provider: str = CPU_PROVIDER,
+        threads: int | None = None,
+    ) -> None:
+        self.interface = interface = read_interface(folder)
+        self.variant = choose_variant(interface, variant)
+        self.sample_rate = interface.model.features.sample_rate
+        try:
+            self.front_end = FrontEnd.from_bundle(folder, interface.model.features)
+            self.speller = Speller(folder, interface)
+        except (OSError, ValueError, EOFError, LookupError) as error:
+            raise BundleError(f"{folder} is damaged ({error}). Run `asrport verify`.") from None
+        self.engine = Engine(folder, interface, self.variant, provider, threads)
+
+    def transcribe(
+        self,
+        audio: str | os.PathLike[str] | Array,
+        sample_rate: int | None = None,
+        on_progress: Callable[[float], object] | None = None,
+    ) -> Transcript:
+        """Takes a file, or samples at `sample_rate` (default: the model's, usually 16 kHz).
+
+        `on_progress` is told the seconds done so far.
+        """
+        if isinstance(audio, str | os.PathLike):
+            blocks = file_blocks(Path(audio), self.sample_rate)
+        else:
+            blocks = array_blocks(audio, sample_rate or self.sample_rate, self.sample_rate)
+        words: list[Word] = []
+        seconds = 0.0
+        for fresh, seconds in self.follow(blocks):
+            words += fresh
+            if on_progress:
+                on_progress(seconds)
+        return Transcript(tuple(words), seconds)
+
+    def follow(self, blocks: Iterable[Array]) -> Iterator[tuple[list[Word], float]]:
+        """Takes mono blocks at the model's rate; yields the new words and the seconds done."""
+        if self.interface.streaming:
+            stream = self.stream()
+            for block in blocks:
+                yield stream.feed(block), stream.seconds
+            yield stream.finish(), stream.seconds
+            return
+        rate, done = self.sample_rate, 0
+        longest = SEGMENT_SECONDS * rate
+        longest = min(longest, window_samples(self.interface) or longest)
+        for piece in split_at_pauses(blocks, rate, longest):
+            start, done = done / rate, done + len(piece)
+            features, valid = self.front_end(piece)
+            emissions = []
+            # One frame cannot be normalised, and a constant signal has nothing in it.
+            if valid > 1 and np.ptp(piece) > 0:
+                emissions = recognize_features(self.engine, features, valid)[1].emissions
+            yield self.speller.words(self.speller.group(emissions), start, done / rate), done / rate
+
+    def stream(self) -> "Stream":
+        if not self.interface.streaming:
+            raise OptionError("This bundle does not stream. Export the model with --streaming.")
+        return Stream(self)
+
+
+class Stream:
+    """Takes audio at the model's rate, piece by piece. Each word is returned once, when whole."""
+
+    def __init__(self, recognizer: BundleRecognizer) -> None:
+        self._speller, self._rate = recognizer.speller, recognizer.sample_rate
+        self._mel, self._encoder = MelStream(recognizer.front_end), ChunkEncoder(recognizer.engine)
+        self._decoder = open_decoder(recognizer.engine, None)
+        self._samples, self._finished = 0, False
+
+    @property
+    def seconds(self) -> float:
+        return self._samples / self._rate
+
+    @property
+    def partial(self) -> str:
+        """The word that is still being spoken."""
+        return self._speller.text(self._decoder.decoded.emissions)
+
+    def feed(self, samples: Array) -> list[Word]:
+        words = []
+        for block in array_blocks(samples, self._rate, self._rate):
+            self._samples += len(block)
+            words += self._advance(self._mel.feed(block), last=False)
+        return words
+
+    def finish(self) -> list[Word]:
+        return self._advance(self._mel.finish(), last=True)
+
+    def _advance(self, features: Array, last: bool) -> list[Word]:
+        if self._finished:
+            raise OptionError("This stream is finished. Open another with `stream()`.")
+        self._finished = last
+        self._decoder.feed(self._encoder.feed(features, last))
+        decoded = self._decoder.decoded
+        groups = self._speller.group(decoded.emissions)
+        words = self._speller.words(groups, 0, self.seconds)
+        decoded.tokens, decoded.durations = [], []
+        decoded.emissions = groups[-1] if groups and not last else []
+        return words[:-1] if self.partial else words

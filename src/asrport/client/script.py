@@ -1,0 +1,26 @@
+"""The command line of a bundle's own client."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from asrport.client.recognizer import BundleRecognizer
+from asrport.errors import AsrportError
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Transcribe audio files with this bundle.")
+    parser.add_argument("bundle", type=Path)
+    parser.add_argument("audio", type=Path, nargs="+")
+    parser.add_argument("--variant", help="default: q8 if the bundle has it")
+    arguments = parser.parse_args()
+    try:
+        recognizer = BundleRecognizer(arguments.bundle, arguments.variant)
+        for path in arguments.audio:
+            sys.stdout.buffer.write(f"{recognizer.transcribe(path).text}\n".encode())
+    except AsrportError as error:
+        sys.exit(f"Error: {error}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,106 @@
+"""The facts about a model that decide what it computes."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class FeatureSpec:
+    """A log-mel front end: centred STFT, symmetric Hann window, power, Slaney mel filters."""
+
+    mel_bins: int
+    sample_rate: int
+    fft_samples: int
+    window_samples: int
+    hop_samples: int
+    preemphasis: float
+    mel_min_hz: float
+    mel_max_hz: float
+    normalize: bool
+    log_guard: float = 2.0**-24
+    normalize_epsilon: float = 1e-5
+    pad_mode: Literal["constant", "reflect"] = "constant"
+    leading_silence_seconds: float = 0.0
+
+    @property
+    def leading_samples(self) -> int:
+        return round(self.leading_silence_seconds * self.sample_rate)
+
+
+@dataclass(frozen=True)
+class EncoderSpec:
+    """A Conformer encoder. `context` is (left, right) in encoder frames; -1 is unlimited."""
+
+    layers: int
+    width: int
+    heads: int
+    feed_forward_width: int
+    conv_kernel: int
+    conv_left: int
+    conv_norm: Literal["batch_norm", "layer_norm"]
+    subsampling: Literal["dw_striding", "striding"]
+    subsampling_factor: int
+    subsampling_channels: int
+    causal_subsampling: bool
+    scale_input: bool
+    linear_bias: bool
+    conv_bias: bool
+    chunked: bool = False
+    context: tuple[int, int] = (-1, -1)
+
+    @property
+    def stages(self) -> int:
+        return self.subsampling_factor.bit_length() - 1
+
+    def subsampled(self, size: int) -> int:
+        """What the stride-2 convolutions leave of `size` feature frames, or of mel bins."""
+        for _ in range(self.stages):
+            size = (size + 1 + self.causal_subsampling) // 2
+        return size
+
+
+@dataclass(frozen=True)
+class HeadSpec:
+    """A CTC or transducer head. `classes` counts the blank."""
+
+    kind: Literal["ctc", "rnnt", "tdt"]
+    classes: int
+    blank_id: int
+    # NeMo's CTC decoder returns log-probabilities, transformers' raw scores.
+    log_probs: bool = False
+    durations: tuple[int, ...] = ()
+    lstm_layers: int = 0
+    lstm_width: int = 0
+    joint_width: int = 0
+    activation: Literal["relu", "tanh", "sigmoid"] = "relu"
+    max_symbols: int = 10
+    # NeMo caps the tokens of a frame. transformers caps a clip's steps, and for RNNT both.
+    cap_frame: bool = True
+    cap_clip: bool = False
+    stop_ids: tuple[int, ...] = ()
+
+    @property
+    def encoded_width(self) -> int:
+        return self.classes if self.kind == "ctc" else self.joint_width
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    features: FeatureSpec
+    encoder: EncoderSpec
+    head: HeadSpec
+
+    @property
+    def frame_seconds(self) -> float:
+        hop_seconds = self.features.hop_samples / self.features.sample_rate
+        return hop_seconds * self.encoder.subsampling_factor
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """Pieces by id, the blank among them. Special ids are left out of the text."""
+
+    pieces: tuple[str, ...]
+    special_ids: tuple[int, ...]
+    unknown_id: int | None = None
+    scores: tuple[float, ...] | None = None

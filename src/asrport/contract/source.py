@@ -1,0 +1,51 @@
+"""Where a model came from, and what its own code makes of a clip."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from asrport.contract.weights import Array
+
+# How many of a transducer's first steps keep their scores, for the numeric comparison.
+SCORED_STEPS = 8
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """`repo` is None for a local source, whose path is never recorded. `files` gives SHA256s."""
+
+    format: str
+    name: str
+    repo: str | None
+    revision: str | None
+    files: dict[str, str]
+    restricted: bool = False
+    license: str | None = None
+    languages: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Observation:
+    """One pass of the source. `tokens`, `durations` and `margins` have an entry for each step.
+
+    `encoded` is [frames, width], or the CTC scores. A margin is the gap between a step's two best
+    scores. `frames` says where each token of the text was emitted, and `confidence` is the mean
+    probability of those tokens.
+    """
+
+    encoded: Array
+    tokens: Array
+    durations: Array
+    margins: Array
+    frames: Array
+    scores: Array
+    confidence: float
+    text: str
+
+
+class Reference(Protocol):
+    """The source's own code, untouched."""
+
+    def features(self, samples: Array) -> tuple[Array, int]:
+        """[frames, mels], and how many of the frames are valid."""
+
+    def observe(self, features: Array, valid_frames: int) -> Observation: ...

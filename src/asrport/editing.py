@@ -1,0 +1,55 @@
+"""Adds nodes to an ONNX graph."""
+
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes import common as passes
+
+
+def is_weight(value: ir.Value) -> bool:
+    """In a skeleton, weights are the inputs with dotted names."""
+    return value.is_graph_input() and "." in str(value.name)
+
+
+class Editor:
+    """Nodes may be added in any order; `finish` sorts them and drops what is no longer used."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self.model, self.graph = model, model.graph
+        self._made: dict[object, ir.Value] = {}
+
+    def constant(self, data: Any, dtype: Any = np.int64) -> ir.Value:
+        array = np.array(data, dtype)
+        key = (array.dtype.str, array.shape, array.tobytes())
+        if key not in self._made:
+            name = f"constant_{len(self.graph.initializers)}"
+            while name in self.graph.initializers:
+                name += "_"
+            self._made[key] = ir.val(name, const_value=ir.tensor(array, name=name))
+            self.graph.register_initializer(self._made[key])
+        return self._made[key]
+
+    def op(self, op_type: str, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
+        """An equal node is reused. `op_type` may be `domain::Name`; `dtype` types the output."""
+        key = (op_type, inputs, repr(attributes))
+        if key not in self._made:
+            assert inputs[0] is not None
+            dtype = attributes.pop("dtype", None) or attributes.get("to") or inputs[0].dtype
+            domain, _, name = op_type.rpartition("::")
+            if domain:
+                self.graph.opset_imports[domain] = 1
+            node = ir.node(name, inputs, attributes, domain=domain, graph=self.graph)
+            if dtype is not None:
+                node.outputs[0].dtype = dtype
+            self._made[key] = node.outputs[0]
+        return self._made[key]
+
+    def cast(self, value: ir.Value, dtype: ir.DataType | None) -> ir.Value:
+        return value if value.dtype == dtype else self.op("Cast", value, to=dtype)
+
+    def finish(self) -> ir.Model:
+        self.graph.sort()
+        passes.RemoveUnusedNodesPass()(self.model)
+        self.graph.inputs[:] = [v for v in self.graph.inputs if v.uses() or not is_weight(v)]
+        return passes.NameFixPass()(self.model).model

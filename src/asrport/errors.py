@@ -1,0 +1,29 @@
+"""Errors whose message is written for the user: what was found, and what to do."""
+
+
+class AsrportError(Exception):
+    """Base of every error that asrport raises on purpose."""
+
+
+class OptionError(AsrportError, ValueError):
+    """An option or recipe asks for something that cannot be made."""
+
+
+class SourceError(AsrportError):
+    """The source cannot be fetched, read or exported faithfully."""
+
+
+class AudioError(AsrportError, ValueError):
+    """An audio file or a list of clips cannot be used."""
+
+
+class BundleError(AsrportError):
+    """A bundle is missing, damaged or cannot be written."""
+
+
+class GateError(AsrportError):
+    """A variant failed validation."""
+
+
+class HubError(AsrportError):
+    """The Hugging Face Hub refused a request or could not be reached."""

@@ -1,0 +1,1 @@
+"""The FastConformer written for export, its weights, its calibration and its tracing."""

@@ -1,0 +1,82 @@
+"""Self-attention with relative positions."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from asrport.contract.model import EncoderSpec
+from asrport.export.layers import Projection
+
+# Removes a key from the softmax, and is still finite in fp16.
+MASKED_SCORE = -1e4
+
+
+def sinusoids(distances: Tensor, width: int) -> tuple[Tensor, Tensor]:
+    """Sines and cosines of integer distances, each [distances, width / 2]."""
+    rates = torch.tensor([math.exp(-math.log(1e4) * i / width) for i in range(0, width, 2)])
+    angles = distances[:, None].float() * rates
+    return angles.sin(), angles.cos()
+
+
+def visible_keys(spec: EncoderSpec, frames: int) -> Tensor | None:
+    """[query, key]: what the trained context lets a frame see. None if it sees everything."""
+    left, right = spec.context
+    if left < 0 and right < 0:
+        return None
+    index = torch.arange(frames)
+    if spec.chunked and right >= 0:
+        index = torch.div(index, right + 1, rounding_mode="trunc")
+        left, right = left // (right + 1), 0
+    behind = index[:, None] - index
+    if left < 0:
+        return behind >= -right
+    return behind <= left if right < 0 else (behind <= left) & (behind >= -right)
+
+
+class Attention(nn.Module):
+    """The score scale and the content bias are folded into the query columns of `qkv`."""
+
+    def __init__(self, spec: EncoderSpec) -> None:
+        super().__init__()
+        self.heads, self.head_width = spec.heads, spec.width // spec.heads
+        self.norm = nn.LayerNorm(spec.width)
+        self.qkv = Projection(spec.width, 3 * spec.width)
+        self.sine = Projection(spec.width // 2, spec.width, bias=False)
+        self.cosine = Projection(spec.width // 2, spec.width, bias=False)
+        self.position_bias = nn.Parameter(torch.empty(self.heads, 1, self.head_width))
+        self.softmax = nn.Softmax(-1)
+        self.out = Projection(spec.width, spec.width)
+
+    def position_scores(self, query: Tensor, sines: Tensor, cosines: Tensor, keys: int) -> Tensor:
+        """query: [batch, heads, frames, head]. The sinusoids are of distances keys, ..., 0."""
+        batch, _, frames, _ = query.shape
+        # Sine is odd and cosine even, so negative distances need no product of their own.
+        odd, even = self.sine(sines), self.cosine(cosines)
+        ahead = (even - odd).index_select(0, torch.arange(keys - 1, keys - frames, -1))
+        table = torch.cat([even + odd, ahead]).reshape(-1, self.heads, self.head_width)
+        scores = (query + self.position_bias) @ table.permute(1, 2, 0)
+        # Reading the rows back one element shorter shifts each by one more than the last.
+        flat = scores.reshape(batch, self.heads, -1)[:, :, frames:]
+        return flat.reshape(batch, self.heads, frames, -1)[..., :keys]
+
+    def forward(
+        self, rows: Tensor, keep: Tensor, shared: tuple[Tensor, ...], cache: Tensor | None
+    ) -> tuple[Tensor, Tensor | None]:
+        """cache: [batch, left, 2 * width], keys and values already projected."""
+        mask, sines, cosines = shared
+        batch, frames = keep.shape
+        width = rows.shape[1]
+        qkv = self.qkv(self.norm(rows))
+        if cache is None:
+            split = qkv.reshape(batch, frames, 3 * self.heads, self.head_width).transpose(1, 2)
+            query, key, value = split.split(self.heads, 1)
+        else:
+            query, fresh = qkv.reshape(batch, frames, -1).split([width, 2 * width], 2)
+            history = torch.cat([cache, fresh], 1)
+            cache = history[:, frames:]
+            query = query.unflatten(2, (self.heads, -1)).transpose(1, 2)
+            key, value = history.unflatten(2, (2 * self.heads, -1)).transpose(1, 2).chunk(2, 1)
+        positions = self.position_scores(query, sines, cosines, key.shape[2])
+        attended = self.softmax(query @ key.transpose(2, 3) + positions + mask) @ value
+        return rows + self.out(attended.transpose(1, 2).reshape(-1, width)), cache

@@ -1,0 +1,1 @@
+"""Names, axis orders, metadata and sidecars that each runtime expects of the same graphs."""

@@ -1,0 +1,176 @@
+"""transformers' conventions: the Bark card's files for transducers, `onnx/model.onnx` for CTC."""
+
+import json
+from typing import Any
+
+from asrport.contract.graph import GraphSpec, Port
+from asrport.contract.weights import Array
+from asrport.layouts.layout import (
+    F32,
+    I64,
+    Files,
+    Layout,
+    Target,
+    front_end_graph,
+    json_bytes,
+    tokens_json,
+)
+
+SUFFIXES = {"fp32": "", "q8": "_quantized"}
+
+
+def graphs(target: Target, variant: str) -> tuple[GraphSpec, ...]:
+    head, suffix = target.spec.head, SUFFIXES.get(variant, f"_{variant}")
+    mask = Port("attention_mask", "mask", I64, (target.batch, target.frames))
+    inputs = (target.features("input_features"), mask, *target.caches())
+    rest = (target.counts("encoder_lengths", "encoded_lengths"), *target.caches("next_"))
+    if head.kind == "ctc":
+        logits = target.encoded("logits", "log_probs" if head.log_probs else "encoded")
+        return (GraphSpec("encoder", f"onnx/model{suffix}.onnx", inputs, (logits, *rest)),)
+    encoded = target.encoded("encoder_outputs")
+    widths = {"token_logits": head.classes, "duration_logits": len(head.durations)}
+    return (
+        GraphSpec("encoder", f"onnx/encoder_model{suffix}.onnx", inputs, (encoded, *rest)),
+        GraphSpec(
+            "decoder_joint",
+            f"onnx/decoder_joint_model{suffix}.onnx",
+            (
+                Port("encoder_outputs", "frame", F32, ("batch", 1, head.joint_width)),
+                Port("input_ids", "token", I64, ("batch", 1)),
+                *target.states("state_h", "state_c"),
+            ),
+            (
+                *(Port(name, name, F32, ("batch", size)) for name, size in widths.items() if size),
+                *target.states("state_h_out", "state_c_out", "next_"),
+            ),
+        ),
+    )
+
+
+def _extractor_config(target: Target) -> dict[str, Any]:
+    features = target.spec.features
+    return {
+        "feature_extractor_type": "ParakeetFeatureExtractor",
+        "feature_size": features.mel_bins,
+        "hop_length": features.hop_samples,
+        "n_fft": features.fft_samples,
+        "padding_side": "right",
+        "padding_value": 0.0,
+        "preemphasis": features.preemphasis,
+        "return_attention_mask": True,
+        "sampling_rate": features.sample_rate,
+        "win_length": features.window_samples,
+    }
+
+
+def _preprocessor_config(target: Target) -> dict[str, Any]:
+    features = target.spec.features
+    return _extractor_config(target) | {
+        "dither": 0.0,
+        "leading_silence_seconds": features.leading_silence_seconds,
+        "window": "hann",
+        "window_periodic": False,
+        "center": True,
+        "pad_mode": features.pad_mode,
+        "power": 2.0,
+        "mel_scale": "slaney",
+        "mel_norm": "slaney",
+        "mel_fmin": features.mel_min_hz,
+        "mel_fmax": features.mel_max_hz,
+        "log": "natural",
+        "log_zero_guard_type": "add",
+        "log_zero_guard_value": features.log_guard,
+        "normalize": "per_feature" if features.normalize else "NA",
+        "normalize_over": "valid_frames",
+        "normalize_variance": "unbiased",
+        "normalize_epsilon": features.normalize_epsilon,
+        "padded_frames_value": 0.0,
+    }
+
+
+def _model_config(target: Target) -> dict[str, Any]:
+    encoder, head = target.spec.encoder, target.spec.head
+    config: dict[str, Any] = {
+        "model_type": f"parakeet_{head.kind}",
+        "architectures": [f"ParakeetFor{head.kind.upper()}"],
+        "vocab_size": head.classes,
+        "pad_token_id": head.blank_id,
+        "encoder_config": {
+            "model_type": "parakeet_encoder",
+            "hidden_size": encoder.width,
+            "num_hidden_layers": encoder.layers,
+            "num_attention_heads": encoder.heads,
+            "num_mel_bins": target.spec.features.mel_bins,
+            "subsampling_factor": encoder.subsampling_factor,
+        },
+    }
+    if head.kind != "ctc":
+        config |= {
+            "blank_token_id": head.blank_id,
+            "decoder_hidden_size": head.lstm_width,
+            "num_decoder_layers": head.lstm_layers,
+            "max_symbols_per_step": head.max_symbols,
+        }
+    return config | ({"durations": head.durations} if head.durations else {})
+
+
+def _tokenizer(target: Target) -> dict[str, Any]:
+    """Decodes only. Pieces that several languages share are listed again as added tokens."""
+    vocabulary = target.vocabulary
+    first_ids: dict[str, int] = {}
+    for index, piece in enumerate(vocabulary.pieces):
+        first_ids.setdefault(piece, index)
+    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+    added = [
+        {"id": index, "content": piece, **flags, "special": index in vocabulary.special_ids}
+        for index, piece in enumerate(vocabulary.pieces)
+        if index in vocabulary.special_ids or first_ids[piece] != index
+    ]
+    spaces = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always", "split": True}
+    decoders = [{"type": "ByteFallback"}, spaces]
+    return {
+        "version": "1.0",
+        "added_tokens": added,
+        "normalizer": None,
+        "pre_tokenizer": spaces,
+        "post_processor": None,
+        "decoder": {"type": "Sequence", "decoders": decoders},
+        "model": {"type": "BPE", "vocab": first_ids, "merges": []},
+    }
+
+
+def sidecars(target: Target, mel_filters: Array, data_files: dict[str, int]) -> Files:
+    """The source's own transformers files where it has them, else their like from its settings."""
+    head = target.spec.head
+    blank = target.vocabulary.pieces[head.blank_id]
+    processor = {"processor_class": "ParakeetProcessor"}
+    derived: dict[str, Any] = {
+        "config.json": _model_config(target),
+        "processor_config.json": processor | {"feature_extractor": _extractor_config(target)},
+        "tokenizer.json": _tokenizer(target),
+        "tokenizer_config.json": {"tokenizer_class": "ParakeetTokenizer", "pad_token": blank},
+    }
+    if head.kind != "ctc":
+        derived["generation_config.json"] = {"decoder_start_token_id": head.blank_id}
+    files = {name: json_bytes(value) for name, value in derived.items()} | target.configs
+    if head.kind == "ctc":
+        chunks = {path.removeprefix("onnx/"): count for path, count in data_files.items()}
+        extra = {"transformers.js_config": {"use_external_data_format": chunks}}
+        files["config.json"] = json_bytes(json.loads(files["config.json"]) | extra)
+    return files | {
+        "preprocessor_config.json": json_bytes(_preprocessor_config(target)),
+        "tokens.json": tokens_json(target),
+    }
+
+
+LAYOUT = Layout(
+    graphs,
+    sidecars,
+    refusals=lambda target: {},
+    vocabulary_path="tokens.json",
+    data_suffix="_data",
+    reads_shards=True,
+    preprocessor=lambda target: front_end_graph(
+        target, "onnx/preprocessor.onnx", *graphs(target, "fp32")[0].inputs[:2]
+    ),
+)

@@ -1,0 +1,1 @@
+"""Fetches sources and reads them into a `Checkpoint`."""

@@ -1,0 +1,61 @@
+"""Tells a source's format by its files, and hands it to that format's reader."""
+
+from asrport.cache import Cache
+from asrport.contract.recipe import Recipe, SourceRef
+from asrport.errors import SourceError
+from asrport.loaders import nemo_archive
+from asrport.loaders.checkpoint import Checkpoint
+from asrport.loaders.source import Source, open_repo
+
+
+def _archive_name(source: Source, wanted: SourceRef) -> str | None:
+    archives = [name for name in source.names if name.lower().endswith(".nemo")]
+    if wanted.file in source.names:
+        return wanted.file
+    if len(archives) > 1:
+        raise SourceError(
+            f"{source.name} holds several archives: {', '.join(archives)}. "
+            "Give the path of one, or name it as `file` in a recipe's [source]."
+        )
+    is_lone_file = source.names == [source.name]
+    return archives[0] if archives else source.name if is_lone_file else None
+
+
+def read_checkpoint(source: Source, recipe: Recipe, cache: Cache, trusted: bool) -> Checkpoint:
+    """The readers are imported late: each pulls in libraries that the others do not need."""
+    wanted, choice = recipe.source, (recipe.head, recipe.context)
+    if "model.bark" in source.names:
+        from asrport.loaders.bark import read_bark
+
+        if not trusted:
+            raise SourceError(
+                f"Unpacking {source.name} runs its bark_loader.py, and this is not the commit "
+                "that the bark recipe pins. Read that file, then pass --trust-remote-code."
+            )
+        if source.repo is None and "tokenizer.json" in source.names:
+            return read_bark(source, source, cache, *choice)
+        if wanted.processor is None:
+            raise SourceError(f"{source.name} has no tokenizer. Use `asrport export bark --source`.")
+        processor = open_repo(wanted.processor, wanted.processor_revision)
+        return read_bark(source, processor, cache, *choice)
+    has_weights = any(name.startswith("model.safetensors") for name in source.names)
+    if "config.json" in source.names and has_weights and wanted.file not in source.names:
+        from asrport.loaders.pretrained import read_pretrained
+
+        return read_pretrained(source, *choice)
+    from asrport.loaders.nemo import read_nemo
+
+    file = None if nemo_archive.CONFIG in source.names else _archive_name(source, wanted)
+    if file is None and nemo_archive.CONFIG not in source.names:
+        raise SourceError(
+            f"{source.name} holds no checkpoint: expected a .nemo file, model_config.yaml, "
+            "model.bark, or config.json with model.safetensors."
+        )
+    if file and wanted.sha256:
+        source.use(file)
+        if source.hashes[file] != wanted.sha256:
+            raise SourceError(
+                f"{file} has SHA256 {source.hashes[file]}, and the recipe pins {wanted.sha256}. "
+                "To export this archive all the same, pass it with --source."
+            )
+    return read_nemo(nemo_archive.Archive(source, file), cache.scratch, *choice)

@@ -1,0 +1,103 @@
+"""A source's files, local or on the Hub. Each is fetched when it is first needed."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import huggingface_hub
+import yaml
+from huggingface_hub import constants, metadata_load
+
+from asrport.contract.source import Provenance
+from asrport.digests import file_sha256
+from asrport.errors import SourceError
+from asrport.hub import hub_errors, is_repo_id, with_retries
+
+
+@dataclass
+class Source:
+    name: str
+    names: list[str]
+    folder: Path | None = None
+    repo: str | None = None
+    revision: str | None = None
+    restricted: bool = False
+    hashes: dict[str, str] = field(default_factory=dict)
+
+    def locate(self, name: str) -> Path:
+        if name not in self.names:
+            raise SourceError(f"{self.name} has no {name}.")
+        if self.folder:
+            return self.folder / name
+        repo, revision = str(self.repo), self.revision
+        with hub_errors(f"download {name} from {repo}"):
+            return Path(
+                with_retries(lambda: huggingface_hub.hf_hub_download(repo, name, revision=revision))
+            )
+
+    def use(self, name: str) -> Path:
+        """Like `locate`, for a file that shapes the export: its hash goes on record."""
+        path = self.locate(name)
+        if name not in self.hashes:
+            self.hashes[name] = file_sha256(path)
+        return path
+
+    def notice(self) -> str:
+        if "NOTICE" not in self.names:
+            return ""
+        return self.locate("NOTICE").read_text("utf-8-sig", errors="replace")
+
+    def provenance(self, source_format: str) -> Provenance:
+        try:
+            card = metadata_load(self.locate("README.md")) if "README.md" in self.names else None
+        except (ValueError, yaml.YAMLError):
+            card = None  # a card is optional, so one that does not parse says nothing
+        licenses, languages = (_strings((card or {}).get(key)) for key in ("license", "language"))
+        return Provenance(
+            source_format,
+            self.name,
+            self.repo,
+            self.revision,
+            dict(sorted(self.hashes.items())),
+            self.restricted,
+            licenses[0] if licenses else None,
+            languages,
+        )
+
+
+def _strings(value: object) -> tuple[str, ...]:
+    values = value if isinstance(value, list) else [value]
+    return tuple(item for item in values if isinstance(item, str))
+
+
+def _list(folder: Path) -> list[str]:
+    return sorted(path.name for path in folder.iterdir() if path.is_file())
+
+
+def open_source(location: str, revision: str | None = None) -> Source:
+    path = Path(location).expanduser()
+    if path.exists():
+        if revision:
+            raise SourceError(f"--rev is for Hub repositories, and {location} is a local path.")
+        path = path.absolute()
+        if path.is_dir():
+            return Source(path.resolve().name, _list(path), path)
+        return Source(path.name, [path.name], path.parent)
+    if not is_repo_id(location) or location.lower().endswith(".nemo"):
+        raise SourceError(
+            f"{location} is not a file, a folder, a Hub id (OWNER/NAME) or one of the recipes "
+            "that `asrport recipes` lists."
+        )
+    return open_repo(location, revision)
+
+
+def open_repo(repo: str, revision: str | None) -> Source:
+    with hub_errors(f"read {repo}{f' at {revision}' if revision else ''} from the Hub"):
+        if constants.HF_HUB_OFFLINE:
+            # Whether it is private cannot be asked, so assume that it is.
+            folder = Path(
+                huggingface_hub.snapshot_download(repo, revision=revision, allow_patterns=[])
+            )
+            return Source(repo, _list(folder), folder, repo, folder.name, restricted=True)
+        info = with_retries(lambda: huggingface_hub.model_info(repo, revision=revision))
+    names = [file.rfilename for file in info.siblings or []]
+    return Source(repo, names, None, repo, info.sha, bool(info.private or info.gated))

@@ -1,0 +1,62 @@
+"""A clip, and its audio."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from asrport.client.audio import file_blocks
+from asrport.contract.weights import Array
+from asrport.errors import AudioError
+
+MIN_SECONDS, MAX_SECONDS = 0.1, 300
+
+
+@dataclass(frozen=True)
+class Clip:
+    """`origin` is the list and line that named it, for messages."""
+
+    name: str
+    path: Path
+    script: str | None = None
+    language: str | None = None
+    offset_seconds: float = 0.0
+    seconds: float | None = None
+    origin: str | None = None
+
+    def read(self, rate: int) -> Array:
+        try:
+            return self._read(rate)
+        except AudioError as error:
+            raise AudioError(f"{self.origin}: {error}" if self.origin else str(error)) from None
+
+    def _read(self, rate: int) -> Array:
+        wanted = round(min(self.seconds or np.inf, MAX_SECONDS + 1) * rate)
+        blocks, count = [np.zeros(0, np.float32)], 0
+        for block in file_blocks(self.path, rate, self.offset_seconds):
+            blocks.append(block)
+            if (count := count + len(block)) >= wanted + rate // 10:
+                break
+        # Lists round their durations, so one that nearly reaches the end of the file means that.
+        samples = np.concatenate(blocks)[: None if count < wanted + rate // 100 else wanted]
+        if len(samples) > MAX_SECONDS * rate:
+            raise AudioError(
+                f"{self.path} is longer than the limit of {MAX_SECONDS} s for a clip. Split it, or "
+                "give `offset` and `duration` in a manifest."
+            )
+        if len(samples) < MIN_SECONDS * rate:
+            after = f" after {self.offset_seconds:g} s" if self.offset_seconds else ""
+            raise AudioError(
+                f"{self.path} has {len(samples) / rate:.3g} s of audio{after}; a clip needs "
+                f"at least {MIN_SECONDS} s."
+            )
+        return samples
+
+
+@dataclass(frozen=True)
+class ClipSet:
+    """`label` goes into the bundle, so it holds no path."""
+
+    label: str
+    clips: tuple[Clip, ...]
+    synthetic: bool = False

@@ -1,0 +1,138 @@
+"""Block-quantized weights in the form of onnxruntime's MatMulNBits: 4-bit encoders, 8-bit decoders."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from asrport.contract.weights import Measured, Tensors
+from asrport.variants.conditioning import LayerWeights
+
+BLOCK = 64
+BALANCE = 0.5
+DAMPING = 0.1
+MAX_LEVELS = 15
+
+
+def _blocks(weight: Tensor) -> Tensor:
+    """[K, N] to [blocks, BLOCK, N], the last block filled with zeros."""
+    return functional.pad(weight, (0, 0, 0, -len(weight) % BLOCK)).unflatten(0, (-1, BLOCK))
+
+
+def _storable(scales: Tensor) -> Tensor:
+    """Scales that fp16 holds exactly, so that q4 and q4f16 share their rounding."""
+    return torch.copysign(scales.abs().clamp(2.0**-24, 65504), scales).half().float()
+
+
+def _by_row(scales: Tensor, rows: int) -> Tensor:
+    return scales.repeat_interleave(BLOCK, 0)[:rows]
+
+
+def _encode(levels: Tensor, scales: Tensor, bits: int) -> dict[str, Tensor]:
+    """levels: [K, N], signed; scales: [blocks, N]. Both are stored by output channel."""
+    packed = _blocks(levels).add(1 << (bits - 1)).to(torch.uint8).permute(2, 0, 1)
+    if bits == 4:
+        packed = packed[..., 0::2] | (packed[..., 1::2] << 4)
+    return {"packed": packed.contiguous(), "scales": scales.T.contiguous()}
+
+
+def _least_error(blocks: Tensor, candidates: Tensor, importance: Tensor | None = None) -> Tensor:
+    """Of candidates [count, blocks, N], each block's scale with the least rounding error."""
+    errors = []
+    for scales in candidates:
+        steps = blocks / scales[:, None]
+        squared = steps.sub_(steps.round().clamp_(-8, 7)).square_()
+        total = squared.sum(1) if importance is None else (importance.mT @ squared)[:, 0]
+        errors.append(total * scales**2)
+    return candidates.gather(0, torch.stack(errors).argmin(0, keepdim=True))[0]
+
+
+def has_few_levels(weight: Tensor) -> bool:
+    sample = weight[:, :: max(1, weight.shape[1] // 16)].sort(0).values
+    distinct = (sample.diff(dim=0) != 0).sum(0) + 1
+    return bool(distinct.max() <= min(MAX_LEVELS, len(weight) // 2))
+
+
+def fit_grid(weight: Tensor) -> tuple[Tensor, Tensor]:
+    """For few-level weights: one scale per output channel, which puts its levels on integers."""
+    peaks = weight.abs().amax(0).clamp(min=1e-20)
+    tops = torch.tensor([-8, *range(7, 0, -1), 8])[:, None, None]
+    levels = (weight / _least_error(weight[None], peaks / tops)).round().clamp(-8, 7)
+    scales = (levels * weight).sum(0) / levels.square().sum(0).clamp(min=1)
+    return levels, _storable(scales).expand(-(-len(weight) // BLOCK), -1)
+
+
+def _inverse_factor(covariance: Tensor) -> Tensor:
+    """Upper triangular U with UᵀU the inverse of the covariance."""
+    upper = torch.linalg.cholesky(covariance.flip(0, 1)).flip(0, 1)
+    factor: Tensor = torch.linalg.solve_triangular(upper, torch.eye(len(upper)), upper=True)
+    return factor.contiguous()
+
+
+def fit_gptq(weight: Tensor, covariance: Tensor) -> tuple[Tensor, Tensor]:
+    """Rounds one input channel at a time, and lets the rest make up for its error (GPTQ)."""
+    variance = covariance.diagonal()
+    order = variance.argsort(descending=True, stable=True)
+    damped = covariance[order][:, order] / variance.mean().clamp(min=1e-20)
+    damped.diagonal().add_(DAMPING)
+    factor = _inverse_factor(damped)
+
+    blocks = _blocks(weight)
+    low, high = blocks.aminmax(dim=1)
+    extreme = torch.where(-low > high, low, high)
+    candidates = _storable(extreme / -torch.linspace(7, 9.4, 7)[:, None, None])
+    importance = _blocks(factor.diagonal()[order.argsort()][:, None] ** -2)
+    scales = _least_error(blocks, candidates, importance)
+
+    remaining, steps = weight[order], _by_row(scales, len(weight))[order]
+    levels = torch.empty_like(remaining)
+    factor /= factor.diagonal()[:, None].clone()
+    _round_rows(remaining, steps, levels, factor)
+    return levels[order.argsort()], scales
+
+
+def _round_rows(rows: Tensor, steps: Tensor, levels: Tensor, factor: Tensor) -> None:
+    """Fills `levels` and leaves the errors in `rows`. Halving keeps most work in large products."""
+    if len(rows) > 8:
+        head, tail = slice(len(rows) // 2), slice(len(rows) // 2, None)
+        _round_rows(rows[head], steps[head], levels[head], factor[head, head])
+        rows[tail].addmm_(factor[head, tail].T, rows[head], alpha=-1)
+        _round_rows(rows[tail], steps[tail], levels[tail], factor[tail, tail])
+        return
+    values, sizes, rounded, shares = (t.numpy() for t in (rows, steps, levels, factor))
+    for row in range(len(values)):
+        rounded[row] = np.rint(values[row] / sizes[row]).clip(-8, 7)
+        values[row] -= rounded[row] * sizes[row]
+        values[row + 1 :] -= shares[row, row + 1 :, None] * values[row]
+
+
+def quantize_layer(measured: Measured) -> Tensors:
+    layer = LayerWeights(measured)
+    gridded = {name for name, site in layer.sites.items() if has_few_levels(site.weight)}
+    layer.centre()
+    if not gridded:
+        layer.balance(BALANCE)
+        layer.rotate()
+    for name, site in layer.sites.items():
+        assert site.covariance is not None
+        fitted = fit_grid(site.weight) if name in gridded else fit_gptq(site.weight, site.covariance)
+        levels, scales = fitted
+        layer.store(name, levels * _by_row(scales, len(levels)), _encode(levels, scales, 4))
+    return layer.arrays()
+
+
+def quantize_decoder(weights: Tensors) -> Tensors:
+    """The duration rows stay in fp32: they are few, and a flipped duration moves a word."""
+    stored = {}
+    for name, array in weights.items():
+        if name == "decoder.embedding.weight":
+            stored[name] = array.astype(np.float16)
+        elif array.ndim == 2 and not name.startswith("decoder.durations"):
+            weight = torch.from_numpy(array)
+            scales = _blocks(weight).abs().amax(1).clamp(min=1e-20) / 127
+            levels = (weight / _by_row(scales, len(weight))).round()
+            for kind, tensor in _encode(levels, scales, 8).items():
+                stored[name.removesuffix("weight") + kind] = tensor.numpy()
+        else:
+            stored[name] = array
+    return stored

@@ -1,0 +1,31 @@
+"""8-bit weights for integer products with 8-bit activations."""
+
+import torch
+from torch import Tensor
+
+from asrport.contract.weights import Measured, Tensors
+from asrport.variants.conditioning import LayerWeights
+
+BALANCE = 0.5
+
+
+def quantize_columns(weight: Tensor) -> tuple[Tensor, Tensor]:
+    """[K, N] to int8 values and a scale for each column.
+
+    x86 without VNNI adds the products of rows 2i and 2i+1 in 16 bits, which holds 255 * 128. So
+    each such pair is scaled to a sum of at most 127, and rounding can add at most 1.
+    """
+    pairs = weight[0 : len(weight) - 1 : 2] + weight[1::2]
+    scales = torch.maximum(weight.abs().amax(0), pairs.abs().amax(0)).clamp(min=1e-20) / 127
+    return (weight / scales).round_(), scales
+
+
+def quantize_layer(measured: Measured) -> Tensors:
+    layer = LayerWeights(measured)
+    layer.centre()
+    layer.balance(BALANCE)
+    layer.rotate()
+    for name, site in layer.sites.items():
+        values, scales = quantize_columns(site.weight)
+        layer.store(name, values * scales, {"int8": values.to(torch.int8), "scales": scales})
+    return layer.arrays()
