@@ -132,7 +132,9 @@ def convert(variant, fp32, target):
         )
         quantizer.process()
         model = quantizer.model.model
-        save(model if variant == "q4" else to_fp16(onnx.shape_inference.infer_shapes(model)), target)
+        save(
+            model if variant == "q4" else to_fp16(onnx.shape_inference.infer_shapes(model)), target
+        )
 
 
 def main(source, out, *variants):

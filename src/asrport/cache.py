@@ -45,7 +45,9 @@ class CacheEntry:
 
 @cache
 def library_versions() -> dict[str, str]:
-    return {name: found.version for name in LIBRARIES for found in metadata.distributions(name=name)}
+    return {
+        name: found.version for name in LIBRARIES for found in metadata.distributions(name=name)
+    }
 
 
 @cache

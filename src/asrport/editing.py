@@ -30,6 +30,9 @@ class Editor:
             self.graph.register_initializer(self._made[key])
         return self._made[key]
 
+    def real(self, data: Any) -> ir.Value:
+        return self.constant(data, np.float32)
+
     def op(self, op_type: str, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
         """An equal node is reused. `op_type` may be `domain::Name`; `dtype` types the output."""
         key = (op_type, inputs, repr(attributes))

@@ -1,5 +1,7 @@
 """Errors whose message is written for the user: what was found, and what to do."""
 
+from pathlib import Path
+
 
 class AsrportError(Exception):
     """Base of every error that asrport raises on purpose."""
@@ -22,7 +24,11 @@ class BundleError(AsrportError):
 
 
 class GateError(AsrportError):
-    """A variant failed validation."""
+    """A variant failed validation. `folder` holds the bundle, marked as failed."""
+
+    def __init__(self, message: str, folder: Path) -> None:
+        super().__init__(message)
+        self.folder = folder
 
 
 class HubError(AsrportError):

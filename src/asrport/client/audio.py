@@ -14,7 +14,9 @@ BLOCK_SAMPLES = 1 << 17
 MIN_SAMPLE_RATE, MAX_SAMPLE_RATE = 1_000, 768_000
 
 
-def _sndfile_blocks(file: soundfile.SoundFile, offset_seconds: float) -> Iterator[tuple[Array, int]]:
+def _sndfile_blocks(
+    file: soundfile.SoundFile, offset_seconds: float
+) -> Iterator[tuple[Array, int]]:
     with file:
         if offset_seconds:
             file.seek(min(round(offset_seconds * file.samplerate), file.frames))

@@ -79,7 +79,9 @@ class Engine:
         """Takes (features [frames, mels], valid frames) pairs; returns their valid outputs."""
         interface = self.interface
         rows = self.encoder.inputs["features"].shape[0]
-        frames = interface.streaming.window_frames if interface.streaming else interface.fixed_frames
+        frames = (
+            interface.streaming.window_frames if interface.streaming else interface.fixed_frames
+        )
         features = np.zeros(
             (
                 rows if isinstance(rows, int) else len(batch),
@@ -92,7 +94,9 @@ class Engine:
         for row, (clip, valid) in enumerate(batch):
             features[row, :valid], lengths[row] = clip[:valid], valid
         mask = np.arange(features.shape[1]) < lengths[:, None]
-        out = self.encoder({"features": features, "lengths": lengths, "mask": mask, **(state or {})})
+        out = self.encoder(
+            {"features": features, "lengths": lengths, "mask": mask, **(state or {})}
+        )
         scores = out["encoded"] if "encoded" in out else out["log_probs"]
         return [scores[row, : out["encoded_lengths"][row]] for row in range(len(batch))], out
 

@@ -62,7 +62,9 @@ def read_interface(folder: Path) -> Interface:
 def choose_variant(interface: Interface, variant: str | None) -> str:
     variant = variant or next((v for v in PREFERRED_VARIANTS if v in interface.graphs), "")
     if variant not in interface.graphs:
-        raise OptionError(f"The bundle has no variant {variant}. It has: {', '.join(interface.graphs)}.")
+        raise OptionError(
+            f"The bundle has no variant {variant}. It has: {', '.join(interface.graphs)}."
+        )
     return variant
 
 

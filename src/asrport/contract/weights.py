@@ -25,7 +25,7 @@ def scope_of(name: str) -> str:
 
 @dataclass
 class Moments:
-    """Of the rows that enter a projection: mean [K], variance [K], covariance [K, K]."""
+    """Of the rows that enter a projection: each is [K], and the covariance [K, K]."""
 
     mean: Array
     variance: Array

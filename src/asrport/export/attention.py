@@ -19,6 +19,25 @@ def sinusoids(distances: Tensor, width: int) -> tuple[Tensor, Tensor]:
     return angles.sin(), angles.cos()
 
 
+def farthest_distance(spec: EncoderSpec, keys: int) -> int:
+    """Between a frame and a key that it can see."""
+    left, right = spec.context
+    return keys - 1 if min(left, right) < 0 else max(left + right * spec.chunked, right)
+
+
+def relative_positions(spec: EncoderSpec, batch: int, frames: int, keys: int) -> tuple[Tensor, ...]:
+    """Sines and cosines of the distances from the farthest down to 0, and a column for each score.
+
+    Columns [batch, heads, frames, keys] index those distances, each followed by its negative.
+    """
+    farthest = farthest_distance(spec, keys)
+    behind = torch.arange(keys - frames, keys)[:, None] - torch.arange(keys)
+    columns = 2 * (farthest - behind.abs()).clamp(min=0)
+    columns = torch.where(behind < 0, columns + 1, columns).int()
+    waves = sinusoids(torch.arange(farthest, -1, -1), spec.width)
+    return *waves, columns.expand(batch, spec.heads, -1, -1)
+
+
 def visible_keys(spec: EncoderSpec, frames: int) -> Tensor | None:
     """[query, key]: what the trained context lets a frame see. None if it sees everything."""
     left, right = spec.context
@@ -48,23 +67,21 @@ class Attention(nn.Module):
         self.softmax = nn.Softmax(-1)
         self.out = Projection(spec.width, spec.width)
 
-    def position_scores(self, query: Tensor, sines: Tensor, cosines: Tensor, keys: int) -> Tensor:
-        """query: [batch, heads, frames, head]. The sinusoids are of distances keys, ..., 0."""
-        batch, _, frames, _ = query.shape
+    def position_scores(
+        self, query: Tensor, sines: Tensor, cosines: Tensor, columns: Tensor
+    ) -> Tensor:
+        """query: [batch, heads, frames, head]; the rest is from `relative_positions`."""
         # Sine is odd and cosine even, so negative distances need no product of their own.
         odd, even = self.sine(sines), self.cosine(cosines)
-        ahead = (even - odd).index_select(0, torch.arange(keys - 1, keys - frames, -1))
-        table = torch.cat([even + odd, ahead]).reshape(-1, self.heads, self.head_width)
-        scores = (query + self.position_bias) @ table.permute(1, 2, 0)
-        # Reading the rows back one element shorter shifts each by one more than the last.
-        flat = scores.reshape(batch, self.heads, -1)[:, :, frames:]
-        return flat.reshape(batch, self.heads, frames, -1)[..., :keys]
+        table = torch.cat([even + odd, even - odd], 1).reshape(-1, self.heads, self.head_width)
+        scores: Tensor = (query + self.position_bias) @ table.permute(1, 2, 0)
+        return scores.gather(3, columns)
 
     def forward(
         self, rows: Tensor, keep: Tensor, shared: tuple[Tensor, ...], cache: Tensor | None
     ) -> tuple[Tensor, Tensor | None]:
         """cache: [batch, left, 2 * width], keys and values already projected."""
-        mask, sines, cosines = shared
+        mask, *positions = shared
         batch, frames = keep.shape
         width = rows.shape[1]
         qkv = self.qkv(self.norm(rows))
@@ -77,6 +94,6 @@ class Attention(nn.Module):
             cache = history[:, frames:]
             query = query.unflatten(2, (self.heads, -1)).transpose(1, 2)
             key, value = history.unflatten(2, (2 * self.heads, -1)).transpose(1, 2).chunk(2, 1)
-        positions = self.position_scores(query, sines, cosines, key.shape[2])
-        attended = self.softmax(query @ key.transpose(2, 3) + positions + mask) @ value
+        scores = query @ key.transpose(2, 3) + self.position_scores(query, *positions)
+        attended = self.softmax(scores + mask) @ value
         return rows + self.out(attended.transpose(1, 2).reshape(-1, width)), cache

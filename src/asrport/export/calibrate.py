@@ -19,9 +19,9 @@ WINDOWS_PER_BATCH = 8
 FARTHEST_DISTANCE = 4000
 
 
-def calibration_batches(features: Sequence[Array]) -> list[Tensor]:
+def calibration_batches(features: Sequence[Array], max_frames: int) -> list[Tensor]:
     """Joins the clips' valid frames and cuts them into equal windows, so nothing is padded."""
-    frames = torch.from_numpy(np.concatenate(features))
+    frames = torch.from_numpy(np.concatenate(features)[:max_frames])
     size = min(WINDOW_FRAMES, len(frames))
     starts = [min(start, len(frames) - size) for start in range(0, len(frames), size)]
     windows = torch.stack([frames[start : start + size] for start in starts])
@@ -33,7 +33,7 @@ class _Sums:
 
     def __init__(self, rows: Tensor, covariance: bool) -> None:
         self.shift, self.count, width = rows.mean(0), 0, rows.shape[1]
-        self.total, self.squares = torch.zeros(width), torch.zeros(width)
+        self.total, self.squares = torch.zeros(2, width)
         self.products = torch.zeros(width, width) if covariance else None
 
     def add(self, rows: Tensor) -> None:
@@ -63,14 +63,18 @@ def _position_moments(width: int) -> dict[str, Moments]:
         # Distances come with both signs, so sines average 0; a softmax ignores the cosines' mean.
         rows = rows - rows.mean(0) if name == "cosine" else rows
         covariance = (rows.T @ rows / len(rows)).numpy()
-        moments[name] = Moments(np.zeros(width // 2, np.float32), covariance.diagonal().copy(), covariance)
+        moments[name] = Moments(
+            np.zeros(width // 2, np.float32), covariance.diagonal().copy(), covariance
+        )
     return moments
 
 
 @contextmanager
 def _measuring(module: nn.Module, measured: Measured, covariance: bool) -> Iterator[None]:
     part, sums = measured.part, dict[str, _Sums]()
-    state = {name.removeprefix(f"{part}."): torch.from_numpy(w) for name, w in measured.weights.items()}
+    state = {
+        name.removeprefix(f"{part}."): torch.from_numpy(w) for name, w in measured.weights.items()
+    }
     module.load_state_dict(state, strict=True, assign=True)
 
     def note_peak(name: str, tensor: Tensor) -> None:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from asrport.contract.graph import LEAD_FRAMES
 from asrport.contract.model import EncoderSpec, ModelSpec
-from asrport.export.attention import MASKED_SCORE, Attention, sinusoids, visible_keys
+from asrport.export.attention import MASKED_SCORE, Attention, relative_positions, visible_keys
 from asrport.export.layers import Convolution, FeedForward, Projection
 from asrport.export.subsampling import Subsampling, between
 
@@ -27,13 +27,14 @@ class Layer(nn.Module):
         mask: Tensor,
         sines: Tensor,
         cosines: Tensor,
+        columns: Tensor,
         rows: Tensor,
         attention_cache: Tensor | None = None,
         conv_cache: Tensor | None = None,
     ) -> tuple[Tensor, ...]:
         """Returns the rows, and the next caches if it was given any."""
         rows, attention_cache = self.attention(
-            self.ff1(rows), keep, (mask, sines, cosines), attention_cache
+            self.ff1(rows), keep, (mask, sines, cosines, columns), attention_cache
         )
         rows, conv_cache = self.conv(rows, keep, conv_cache)
         rows = self.norm(self.ff2(rows))
@@ -54,11 +55,16 @@ class Encoder(nn.Module):
 
     def shared_inputs(self, valid: Tensor, visible: Tensor) -> tuple[Tensor, ...]:
         """What all layers share. valid: [batch, frames]; visible: [batch, 1, queries, keys]."""
-        distances = torch.arange(visible.shape[3], -1, -1)
         keep, mask = torch.where(valid, 1.0, 0.0), torch.where(visible, 0.0, MASKED_SCORE)
-        return keep, mask, *sinusoids(distances, self.spec.width)
+        return (
+            keep,
+            mask,
+            *relative_positions(self.spec, valid.shape[0], valid.shape[1], visible.shape[3]),
+        )
 
-    def prepare(self, features: Tensor, lengths: Tensor) -> tuple[tuple[Tensor, ...], Tensor, Tensor]:
+    def prepare(
+        self, features: Tensor, lengths: Tensor
+    ) -> tuple[tuple[Tensor, ...], Tensor, Tensor]:
         """Returns the layers' shared inputs, the first layer's rows, and the encoded lengths."""
         frames, lengths = self.subsampling(features, lengths)
         valid = between(frames.shape[1], None, lengths)

@@ -16,10 +16,12 @@ from torch import Tensor, nn
 
 from asrport.contract.graph import IR_VERSION, LEAD_FRAMES, OPSET
 from asrport.contract.model import ModelSpec
+from asrport.export.attention import relative_positions
 from asrport.export.decoder import DecoderJoint
 from asrport.export.encoder import Encoder, Layer, StreamingEncoder
 
 LAYER_DOMAIN = "asrport"
+SHARED_INPUTS = 5
 CACHES = ("attention_cache", "conv_cache")
 # An example tensor, and which of its axes vary.
 Example = tuple[Tensor, tuple[int, ...]]
@@ -66,7 +68,7 @@ def trace(
 
 def _layer_call(*inputs: Tensor) -> Sequence[Tensor]:
     """Leaves a placeholder node with the shapes of the rows and caches that it is given."""
-    carried = inputs[4:]
+    carried = inputs[SHARED_INPUTS:]
     return torch.onnx.ops.symbolic_multi_out(
         f"{LAYER_DOMAIN}::Layer",
         inputs,
@@ -122,12 +124,14 @@ def trace_encoder(spec: ModelSpec, streaming: bool) -> ir.Model:
     outputs = ["encoded", "encoded_lengths"]
     windowed = not streaming and encoder.context != (-1, -1)
     mask = torch.zeros(batch, 1, frames if windowed else 1, left + frames)
-    sinusoid_shape = (left + frames + 1, encoder.width // 2)
+    sines, cosines, columns = relative_positions(encoder, batch, frames, left + frames)
+    distances = (0,) if min(encoder.context) < 0 else ()
     layer_inputs: dict[str, Example] = {
         "keep": (torch.zeros(batch, frames), (0, *time)),
         "mask": (mask, (0,) if streaming else (0, 2, 3) if windowed else (0, 3)),
-        "sines": (torch.zeros(sinusoid_shape), () if streaming else (0,)),
-        "cosines": (torch.zeros(sinusoid_shape), () if streaming else (0,)),
+        "sines": (sines, distances),
+        "cosines": (cosines, distances),
+        "columns": (columns.contiguous(), (0,) if streaming else (0, 2, 3)),
         "rows": (torch.zeros(batch * frames, encoder.width), (0,)),
     }
     if streaming:
@@ -137,7 +141,9 @@ def trace_encoder(spec: ModelSpec, streaming: bool) -> ir.Model:
             layer_inputs[name] = (torch.zeros(batch, *shape), (0,))
         inputs["cache_lengths"] = (lengths[0].clone(), (0,))
         outputs += [f"next_{name}" for name in (*CACHES, "cache_lengths")]
-    layer = trace(Layer(encoder), layer_inputs, [f"next_{n}" for n in list(layer_inputs)[4:]])
+    layer = trace(
+        Layer(encoder), layer_inputs, [f"next_{n}" for n in list(layer_inputs)[SHARED_INPUTS:]]
+    )
     module = (StreamingEncoder if streaming else Encoder)(spec, _layer_call)
     return _repeat_layer(trace(module, inputs, outputs), layer)
 

@@ -20,12 +20,12 @@ def encoder_parts(spec: ModelSpec) -> list[str]:
 
 
 def fold(spec: ModelSpec, source: CheckpointTensors, part: str) -> Tensors:
-    """The float32 weights of one part."""
+    """The float32 weights of one part. Matrices are transposed views: most users need no copy."""
     if part.startswith("layers."):
         folded = _layer(spec, _Reader(source, f"encoder.{part}."))
     else:
         folded = _PARTS[part](spec, _Reader(source, ""))
-    return {f"{part}.{name}": tensor.contiguous().numpy() for name, tensor in folded.items()}
+    return {f"{part}.{name}": tensor.numpy() for name, tensor in folded.items()}
 
 
 class _Reader:
@@ -50,8 +50,11 @@ class _Reader:
 
 
 def _projection(name: str, weight: Tensor, bias: Tensor, scale: float = 1.0) -> Folded:
-    matrix = weight.flatten(1).T.contiguous()
-    return {f"{name}.weight": matrix if scale == 1 else matrix * scale, f"{name}.bias": bias * scale}
+    matrix = weight.flatten(1).T
+    return {
+        f"{name}.weight": matrix if scale == 1 else matrix * scale,
+        f"{name}.bias": bias * scale,
+    }
 
 
 def _subsampling(spec: ModelSpec, read: _Reader) -> Folded:

@@ -39,7 +39,8 @@ def _pad_frames(editor: Editor, value: ir.Value, frames: int) -> ir.Value:
 
 
 def adapt(skeleton: ir.Model, spec: GraphSpec, skip_padding: bool = False) -> ir.Model:
-    editor = Editor(skeleton.clone())
+    """Edits the skeleton in place."""
+    editor = Editor(skeleton)
     graph = editor.graph
     weights = [value for value in graph.inputs if is_weight(value)]
     made = {str(v.name): v for v in (*graph.inputs, *graph.outputs) if not is_weight(v)}

@@ -43,13 +43,17 @@ class Target:
         return self.spec.encoder.subsampled(fixed) if fixed else "encoded_frames"
 
     def features(self, name: str, transposed: bool = False) -> Port:
-        return self._sequence(name, "features", self.frames, self.spec.features.mel_bins, transposed)
+        return self._sequence(
+            name, "features", self.frames, self.spec.features.mel_bins, transposed
+        )
 
     def encoded(self, name: str, role: str = "encoded", transposed: bool = False) -> Port:
         width = self.spec.head.encoded_width
         return self._sequence(name, role, self.encoded_frames, width, transposed)
 
-    def _sequence(self, name: str, role: str, time: int | str, width: int, transposed: bool) -> Port:
+    def _sequence(
+        self, name: str, role: str, time: int | str, width: int, transposed: bool
+    ) -> Port:
         axes = (width, time) if transposed else (time, width)
         return Port(name, role, F32, (self.batch, *axes), transposed)
 

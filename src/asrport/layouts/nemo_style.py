@@ -35,7 +35,9 @@ def decoder_inputs(target: Target) -> tuple[Port, ...]:
 
 def joint_output(target: Target) -> Port:
     head = target.spec.head
-    return Port("outputs", "joint_logits", "float32", ("batch", 1, 1, head.classes + len(head.durations)))
+    return Port(
+        "outputs", "joint_logits", "float32", ("batch", 1, 1, head.classes + len(head.durations))
+    )
 
 
 def token_list(target: Target) -> bytes:

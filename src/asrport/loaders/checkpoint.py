@@ -1,5 +1,6 @@
 """What a loader makes of a source."""
 
+import math
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -8,7 +9,7 @@ from asrport.contract.model import ModelSpec, Vocabulary
 from asrport.contract.source import Reference
 from asrport.contract.weights import Array
 from asrport.errors import OptionError, SourceError
-from asrport.loaders.tensors import CheckpointTensors
+from asrport.loaders.tensors import CheckpointTensors, expected_shapes
 
 Context = tuple[int, int]
 
@@ -36,6 +37,10 @@ class Checkpoint:
     # The source's own transformers files, by name, which a bundle carries unchanged.
     configs: dict[str, bytes] = field(default_factory=dict)
 
+    @property
+    def parameters(self) -> int:
+        return sum(map(math.prod, expected_shapes(self.spec).values()))
+
 
 def refuse(problems: list[str]) -> None:
     if problems:
@@ -59,4 +64,6 @@ def choose_context(contexts: tuple[Context, ...], wanted: Context | None) -> Con
 def special_ids(pieces: Iterable[str], declared: Iterable[int]) -> tuple[int, ...]:
     """The declared ones, and tags such as <fa-IR>; <0xD9> is a byte of text and no tag."""
     tag = re.compile(r"<(?!0x[0-9A-F]{2}>).+>")
-    return tuple(sorted({*declared, *(i for i, piece in enumerate(pieces) if tag.fullmatch(piece))}))
+    return tuple(
+        sorted({*declared, *(i for i, piece in enumerate(pieces) if tag.fullmatch(piece))})
+    )

@@ -8,9 +8,16 @@ from asrport.loaders.checkpoint import Checkpoint
 from asrport.loaders.source import Source, open_repo
 
 
+def untrusted_code(name: str) -> SourceError:
+    return SourceError(
+        f"Unpacking {name} runs its bark_loader.py, and this is not the commit that the bark "
+        "recipe pins. Read that file, then pass --trust-remote-code."
+    )
+
+
 def _archive_name(source: Source, wanted: SourceRef) -> str | None:
     archives = [name for name in source.names if name.lower().endswith(".nemo")]
-    if wanted.file in source.names:
+    if wanted.file in archives:
         return wanted.file
     if len(archives) > 1:
         raise SourceError(
@@ -28,14 +35,13 @@ def read_checkpoint(source: Source, recipe: Recipe, cache: Cache, trusted: bool)
         from asrport.loaders.bark import read_bark
 
         if not trusted:
-            raise SourceError(
-                f"Unpacking {source.name} runs its bark_loader.py, and this is not the commit "
-                "that the bark recipe pins. Read that file, then pass --trust-remote-code."
-            )
+            raise untrusted_code(source.name)
         if source.repo is None and "tokenizer.json" in source.names:
             return read_bark(source, source, cache, *choice)
         if wanted.processor is None:
-            raise SourceError(f"{source.name} has no tokenizer. Use `asrport export bark --source`.")
+            raise SourceError(
+                f"{source.name} has no tokenizer. Use `asrport export bark --source`."
+            )
         processor = open_repo(wanted.processor, wanted.processor_revision)
         return read_bark(source, processor, cache, *choice)
     has_weights = any(name.startswith("model.safetensors") for name in source.names)

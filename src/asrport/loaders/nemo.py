@@ -24,7 +24,7 @@ from asrport.loaders.checkpoint import (
 from asrport.loaders.nemo_archive import Archive, load_weights
 from asrport.loaders.nemo_config import Section
 from asrport.loaders.nemo_reference import NemoReference
-from asrport.loaders.tensors import CheckpointTensors
+from asrport.loaders.tensors import CheckpointTensors, renamed
 
 _WINDOW, _MEL_FILTERS = "preprocessor.featurizer.window", "preprocessor.featurizer.fb"
 _RENAMES = {
@@ -78,15 +78,14 @@ def _vocabulary(config: dict[str, Any], models: list[bytes]) -> Vocabulary:
 
 
 def _tensors(state: dict[str, torch.Tensor], head: str) -> CheckpointTensors:
-    renamed = {}
-    for name, tensor in state.items():
-        for pattern, replacement in _RENAMES.items():
-            name = re.sub(pattern, replacement, name)
+    kept = {}
+    for key, tensor in state.items():
+        name = renamed(key, _RENAMES)
         set_aside = name in (_WINDOW, _MEL_FILTERS) or name.endswith("num_batches_tracked")
         if not set_aside and not name.startswith(_OTHER_HEAD[head]):
-            renamed[name] = tensor
-    shapes = {name: tuple(tensor.shape) for name, tensor in renamed.items()}
-    return CheckpointTensors(shapes, renamed.__getitem__)
+            kept[name] = tensor
+    shapes = {name: tuple(tensor.shape) for name, tensor in kept.items()}
+    return CheckpointTensors(shapes, kept.__getitem__)
 
 
 def read_nemo(
@@ -110,7 +109,9 @@ def read_nemo(
     else:
         head_spec = nemo_config.transducer_spec(config, blank, problems)
     refuse(problems)
-    spec = ModelSpec(features, replace(encoder, context=choose_context(contexts, context)), head_spec)
+    spec = ModelSpec(
+        features, replace(encoder, context=choose_context(contexts, context)), head_spec
+    )
 
     def load() -> Loaded:
         folder = Path(tempfile.mkdtemp(dir=scratch))

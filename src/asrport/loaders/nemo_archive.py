@@ -56,7 +56,11 @@ class Archive:
                 if path.is_absolute() or ".." in path.parts or member.issym() or member.islnk():
                     raise SourceError(f"{self.label} has a link or an outside path: {member.name}")
                 other_bytes += 0 if path.name == WEIGHTS else member.size
-                if count >= MAX_MEMBERS or other_bytes > MAX_OTHER_BYTES or member.size > MAX_WEIGHT_BYTES:
+                if (
+                    count >= MAX_MEMBERS
+                    or other_bytes > MAX_OTHER_BYTES
+                    or member.size > MAX_WEIGHT_BYTES
+                ):
                     raise SourceError(
                         f"{self.label} is past the limits at {member.name}: {MAX_MEMBERS} members, "
                         f"{MAX_WEIGHT_BYTES // 10**9} GB of weights, "

@@ -76,7 +76,9 @@ class NemoReference:
                 from nemo.collections.asr import models
                 from omegaconf import OmegaConf
 
-                self.model = getattr(models, name)(OmegaConf.create(_inference_config(config, spec)))
+                self.model = getattr(models, name)(
+                    OmegaConf.create(_inference_config(config, spec))
+                )
                 self.model.load_state_dict(state)
                 self.model.eval().encoder.set_default_att_context_size(list(spec.encoder.context))
         except Exception as error:  # NeMo's constructors raise many kinds

@@ -1,7 +1,6 @@
 """Reads transformers' Parakeet TDT, RNNT and CTC folders."""
 
 import json
-import re
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +22,7 @@ from asrport.loaders.checkpoint import (
 )
 from asrport.loaders.pretrained_reference import PretrainedReference
 from asrport.loaders.source import Source
-from asrport.loaders.tensors import CheckpointTensors
+from asrport.loaders.tensors import CheckpointTensors, renamed
 
 WEIGHTS, WEIGHT_INDEX = "model.safetensors", "model.safetensors.index.json"
 PROCESSOR_FILES = (
@@ -41,7 +40,7 @@ _ENCODER_SETTINGS = {
     "subsampling_conv_stride": (2,),
     "subsampling_factor": (4, 8),
 }
-_TO_NEMO = {
+TO_NEMO = {
     r"^encoder\.subsampling\.layers": "encoder.pre_encode.conv",
     r"^encoder\.subsampling\.linear": "encoder.pre_encode.out",
     r"\.([qkv])_proj": r".linear_\1",
@@ -151,9 +150,7 @@ def _open_tensors(source: Source) -> CheckpointTensors:
         except SafetensorError as error:
             raise SourceError(f"{path.name} is truncated or not safetensors: {error}") from None
         for key in (key for key in stored if not key.endswith("num_batches_tracked")):
-            name = key
-            for pattern, replacement in _TO_NEMO.items():
-                name = re.sub(pattern, replacement, name)
+            name = renamed(key, TO_NEMO)
             places[name], shapes[name] = (path, key), tuple(stored[key])
 
     def fetch(name: str) -> torch.Tensor:
@@ -174,11 +171,11 @@ def read_pretrained(source: Source, head: str | None, context: Context | None) -
     front_end = files.get("processor_config.json", {}).get("feature_extractor")
     if front_end is None:
         front_end = _read_json(source, "preprocessor_config.json")
-    tokenizer_path = source.use("tokenizer.json")
+    vocabulary_json = json.dumps(_read_json(source, "tokenizer.json"))
     try:
         config = transformers.CONFIG_MAPPING[str(model_type)].from_dict(settings)
         extractor = transformers.ParakeetFeatureExtractor.from_dict(front_end)
-        tokenizer = Tokenizer.from_str(tokenizer_path.read_text("utf-8-sig"))
+        tokenizer = Tokenizer.from_str(vocabulary_json)
     except Exception as error:  # the three libraries share no narrower type
         raise SourceError(f"transformers cannot read {source.name}'s settings: {error}") from None
     refuse(_problems(source, config, extractor.feature_size))
@@ -206,7 +203,9 @@ def read_pretrained(source: Source, head: str | None, context: Context | None) -
             _open_tensors(source),
             torch.hann_window(features.window_samples, periodic=False).numpy(),
             extractor.mel_filters.numpy(),
-            lambda: PretrainedReference(folder, config, extractor, tokenizer, head_spec, vocabulary),
+            lambda: PretrainedReference(
+                folder, config, extractor, tokenizer, head_spec, vocabulary
+            ),
         )
 
     configs = {name: source.use(name).read_bytes() for name in ("config.json", *files)}

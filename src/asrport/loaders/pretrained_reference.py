@@ -1,5 +1,6 @@
 """transformers' own feature extractor and `generate()`, as the reference."""
 
+import warnings
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -48,9 +49,13 @@ class PretrainedReference:
             tokens, durations = output.sequences[0, :length].tolist(), [1] * length
             emitted = ctc_emissions(tokens, head.blank_id)
         else:
-            # The two settings are those of NVIDIA's generation_config.json, which a folder may lack.
+            # Both settings are as in NVIDIA's generation_config.json, which a folder may lack.
             duration_ids = [*range(head.classes, head.classes + len(head.durations))]
-            with recording(model.encoder_projector) as frames, recording(model.joint) as steps:
+            with (
+                warnings.catch_warnings(action="ignore"),
+                recording(model.encoder_projector) as frames,
+                recording(model.joint) as steps,
+            ):
                 output = model.generate(
                     **inputs,
                     decoder_start_token_id=head.blank_id,
@@ -62,5 +67,11 @@ class PretrainedReference:
             spoken = [step for step, token in enumerate(tokens) if token != head.blank_id]
             emitted = [tokens[step] for step in spoken], [starts[step] for step in spoken]
         return observation(
-            head, self.vocabulary, encoded, scores, (tokens, durations), emitted, self.tokenizer.decode
+            head,
+            self.vocabulary,
+            encoded,
+            scores,
+            (tokens, durations),
+            emitted,
+            self.tokenizer.decode,
         )

@@ -1,5 +1,6 @@
 """A checkpoint's tensors, read one at a time and checked against its settings."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -43,7 +44,15 @@ class CheckpointTensors:
             if names
         ]
         if lines:
-            raise SourceError("\n".join(["The checkpoint's tensors do not fit its config:", *lines]))
+            raise SourceError(
+                "\n".join(["The checkpoint's tensors do not fit its config:", *lines])
+            )
+
+
+def renamed(name: str, replacements: dict[str, str]) -> str:
+    for pattern, replacement in replacements.items():
+        name = re.sub(pattern, replacement, name)
+    return name
 
 
 def subsampling_names(spec: EncoderSpec) -> list[tuple[str, str | None]]:
@@ -94,7 +103,10 @@ def expected_shapes(spec: ModelSpec) -> Shapes:
     width, lstm = head.lstm_width, "decoder.prediction.dec_rnn.lstm"
     shapes["decoder.prediction.embed.weight"] = (head.classes, width)
     for suffix in (f"{side}_l{i}" for i in range(head.lstm_layers) for side in ("ih", "hh")):
-        shapes |= {f"{lstm}.weight_{suffix}": (4 * width, width), f"{lstm}.bias_{suffix}": (4 * width,)}
+        shapes |= {
+            f"{lstm}.weight_{suffix}": (4 * width, width),
+            f"{lstm}.bias_{suffix}": (4 * width,),
+        }
     shapes |= _affine("joint.enc", head.joint_width, encoder.width)
     shapes |= _affine("joint.pred", head.joint_width, width)
     return shapes | _affine("joint.out", head.classes + len(head.durations), head.joint_width)

@@ -1,5 +1,6 @@
 """A clip, and its audio."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from asrport.client.audio import file_blocks
 from asrport.contract.weights import Array
+from asrport.digests import files_sha256
 from asrport.errors import AudioError
 
 MIN_SECONDS, MAX_SECONDS = 0.1, 300
@@ -60,3 +62,10 @@ class ClipSet:
     label: str
     clips: tuple[Clip, ...]
     synthetic: bool = False
+
+
+def clips_key(clips: Sequence[Clip]) -> object:
+    """Changes whenever the clips' audio does."""
+    paths = list(dict.fromkeys(clip.path for clip in clips))
+    hashes = dict(zip(paths, files_sha256(paths), strict=True))
+    return [(hashes[clip.path], clip.offset_seconds, clip.seconds) for clip in clips]

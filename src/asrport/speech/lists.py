@@ -72,7 +72,9 @@ def _table_rows(path: Path) -> Iterator[tuple[int, Row]]:
     unquoted = delimiter == "\t" and '"' not in line
     quoting = csv.QUOTE_NONE if unquoted else csv.QUOTE_MINIMAL
     body = lines[skipped + 1 :]
-    reader = csv.reader(body, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True)  # type: ignore[arg-type]
+    reader = csv.reader(
+        body, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True
+    )  # type: ignore[arg-type]
     try:
         for cells in reader:
             number = skipped + 1 + reader.line_num
@@ -103,7 +105,7 @@ def _seconds(row: Row, key: str, origin: str) -> float:
     return seconds
 
 
-def _find_audio(folder: Path, written: str, origin: str) -> Path:
+def find_audio(folder: Path, written: str, origin: str) -> Path:
     """Relative to the list, or to `clips/` beside it as in Common Voice."""
     spellings = [written, written.replace("\\", "/")]
     spellings += [unicodedata.normalize(form, spellings[1]) for form in ("NFC", "NFD")]
@@ -120,7 +122,7 @@ def _listed_clips(path: Path) -> Iterator[Clip]:
         row, origin = {_key(key): value for key, value in raw.items()}, f"{path}, line {number}"
         if (written := first_of(row, PATH_KEYS)) is None:
             raise AudioError(f"{origin}: no audio file; expected `{PATH_KEYS[0]}` or `file_name`.")
-        audio = _find_audio(path.parent, written, origin)
+        audio = find_audio(path.parent, written, origin)
         yield Clip(
             audio.stem,
             audio,
@@ -163,7 +165,9 @@ def numbered(clips: Iterable[Clip], location: object) -> tuple[Clip, ...]:
         name += f" #{seen[name]}" if seen[name] > 1 else ""
         named.append(replace(clip, name=name, script=script))
     if not named:
-        raise AudioError(f"{location} has no clips. Audio files end in {', '.join(AUDIO_SUFFIXES)}.")
+        raise AudioError(
+            f"{location} has no clips. Audio files end in {', '.join(AUDIO_SUFFIXES)}."
+        )
     return tuple(named)
 
 

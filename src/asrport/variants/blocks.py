@@ -1,4 +1,4 @@
-"""Block-quantized weights in the form of onnxruntime's MatMulNBits: 4-bit encoders, 8-bit decoders."""
+"""Weights in blocks, as onnxruntime's MatMulNBits takes them: 4-bit encoders, 8-bit decoders."""
 
 import numpy as np
 import torch
@@ -8,6 +8,7 @@ from torch.nn import functional
 from asrport.contract.weights import Measured, Tensors
 from asrport.variants.conditioning import LayerWeights
 
+BITS, NEEDS_COVARIANCE = 4, True
 BLOCK = 64
 BALANCE = 0.5
 DAMPING = 0.1
@@ -115,9 +116,14 @@ def quantize_layer(measured: Measured) -> Tensors:
         layer.rotate()
     for name, site in layer.sites.items():
         assert site.covariance is not None
-        fitted = fit_grid(site.weight) if name in gridded else fit_gptq(site.weight, site.covariance)
+        fitted = (
+            fit_grid(site.weight) if name in gridded else fit_gptq(site.weight, site.covariance)
+        )
         levels, scales = fitted
-        layer.store(name, levels * _by_row(scales, len(levels)), _encode(levels, scales, 4))
+        if f"{name}.bias" in layer.tensors:  # makes up for the rounding's mean error
+            error = site.weight - levels * _by_row(scales, len(levels))
+            layer.tensors[f"{name}.bias"] += site.mean @ error
+        layer.store(name, _encode(levels, scales, 4))
     return layer.arrays()
 
 

@@ -5,22 +5,36 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Variant:
-    """`weights` names the module in this package whose `quantize_layer` encodes the encoder."""
+    """`quantizer` names the module here whose `quantize_layer` encodes the encoder's layers.
 
-    half: bool
-    weights: str | None
+    `bytes_per_weight` is an upper estimate, for the disk-space check.
+    """
+
     description: str
     advice: str
+    bytes_per_weight: float
+    min_onnxruntime: str
+    half: bool = False
+    quantizer: str | None = None
 
 
+# The oldest onnxruntime with an 8-bit MatMulNBits, which the 8-bit decoder needs.
+Q8_DECODER_ONNXRUNTIME = "1.22.0"
 VARIANTS = {
-    "fp32": Variant(False, None, "float32, standard operators", "any runtime; the exact result"),
-    "fp16": Variant(True, None, "float16, standard operators", "GPUs, and WebGPU with shader-f16"),
+    "fp32": Variant("float32", "any runtime, and the exact result", 4.0, "1.18.1"),
+    "fp16": Variant("float16", "GPUs, and WebGPU with shader-f16", 2.3, "1.18.1", half=True),
     "q8": Variant(
-        False, "int8", "8-bit weights, 8-bit activations with a scale per frame", "CPUs and wasm"
+        "8-bit weights and activations", "CPUs and wasm", 1.3, "1.18.1", quantizer="int8"
     ),
     "q4f16": Variant(
-        True, "blocks", "4-bit weight blocks, float16", "the smallest download, for fp16 GPUs"
+        "4-bit weights, float16",
+        "the smallest download, on GPUs with fp16",
+        0.8,
+        "1.18.1",
+        half=True,
+        quantizer="blocks",
     ),
-    "q4": Variant(False, "blocks", "4-bit weight blocks, float32", "WebGPU without shader-f16"),
+    "q4": Variant(
+        "4-bit weights, float32", "WebGPU without shader-f16", 0.8, "1.18.1", quantizer="blocks"
+    ),
 }

@@ -80,15 +80,16 @@ class LayerWeights:
     def rotate(self, names: tuple[str, ...] = _AFTER_ACTIVATION) -> None:
         for site in (self.sites[name] for name in names):
             site.rotation = matrix = hadamard(math.gcd(ROTATION_BLOCK, len(site.weight)))
-            site.weight, site.mean = _mix(matrix, site.weight), _mix(matrix, site.mean[:, None])[:, 0]
+            site.weight, site.mean = (
+                _mix(matrix, site.weight),
+                _mix(matrix, site.mean[:, None])[:, 0],
+            )
             if site.covariance is not None:
                 site.covariance = _mix(matrix, _mix(matrix, site.covariance).T)
 
-    def store(self, name: str, rounded: Tensor, encoded: dict[str, Tensor]) -> None:
-        """Replaces a weight by its encoding. The bias makes up for rounding's mean error."""
+    def store(self, name: str, encoded: dict[str, Tensor]) -> None:
+        """Replaces a weight by its encoding."""
         site = self.sites[name]
-        if f"{name}.bias" in self.tensors:
-            self.tensors[f"{name}.bias"] += site.mean @ (site.weight - rounded)
         if site.rotation is not None:
             encoded = encoded | {"rotation": site.rotation}
         del self.tensors[f"{name}.weight"]

@@ -6,6 +6,7 @@ from torch import Tensor
 from asrport.contract.weights import Measured, Tensors
 from asrport.variants.conditioning import LayerWeights
 
+BITS, NEEDS_COVARIANCE = 8, False
 BALANCE = 0.5
 
 
@@ -27,5 +28,5 @@ def quantize_layer(measured: Measured) -> Tensors:
     layer.rotate()
     for name, site in layer.sites.items():
         values, scales = quantize_columns(site.weight)
-        layer.store(name, values * scales, {"int8": values.to(torch.int8), "scales": scales})
+        layer.store(name, {"int8": values.to(torch.int8), "scales": scales})
     return layer.arrays()

@@ -1,6 +1,6 @@
 """Rewrites a skeleton's products to suit the form in which their weights are stored."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 import onnx_ir as ir
@@ -8,19 +8,29 @@ import onnx_ir as ir
 from asrport.contract.weights import Array, part_of
 from asrport.editing import Editor, is_weight
 
+# Enough for the 30 s pieces that long audio is cut into.
+NEAR_DISTANCES = 384
 _UINT8, _FLOAT = ir.DataType.UINT8, ir.DataType.FLOAT
+
+
+def _grows_with_length(node: ir.Node) -> bool:
+    return node.op_type == "Range" or any(map(_grows_with_length, node.predecessors()))
 
 
 class _Lowering(Editor):
     def __init__(self, model: ir.Model, stored: Mapping[str, Array]) -> None:
         super().__init__(model)
         self.stored = stored
+        self.weights: dict[str, ir.Value] = {}
+        self.centres: ir.Value | None = None
 
     def weight(self, name: str, dtype: ir.DataType | None = None) -> ir.Value:
-        array = self.stored[name]
-        value = ir.val(name, dtype or ir.DataType.from_numpy(array.dtype), array.shape)
-        self.graph.inputs.append(value)
-        return value
+        if name not in self.weights:
+            array = self.stored[name]
+            dtype = dtype or ir.DataType.from_numpy(array.dtype)
+            self.weights[name] = ir.val(name, dtype, array.shape)
+            self.graph.inputs.append(self.weights[name])
+        return self.weights[name]
 
     def rotated(self, name: str, rows: ir.Value, width: int) -> ir.Value:
         if (matrix := self.stored.get(f"{name}.rotation")) is None:
@@ -30,30 +40,43 @@ class _Lowering(Editor):
         mixed = self.op("MatMul", blocks, self.constant(matrix, rows.dtype.numpy()))
         return self.op("Reshape", mixed, self.constant([-1, width]))
 
-    def int8_product(self, name: str, rows: ir.Value) -> ir.Value:
-        """Each frame has its own scale, so neither padding nor batch mates can move it."""
-        centre = self.constant(128, np.uint8)
-        if name.endswith("sine"):  # sines and cosines span -1 to 1, and all layers share them
-            step = self.constant(1 / 127, np.float32)
-            quantized = self.op("QuantizeLinear", rows, step, centre, dtype=_UINT8)
-            frame_steps = None
-        else:
-            step, axis = self.constant(1, np.float32), self.constant([1])
-            highest = self.op("ReduceMax", rows, axis, keepdims=0)
-            lowest = self.op("Neg", self.op("ReduceMin", rows, axis, keepdims=0))
-            peaks = self.op("Max", highest, lowest, self.constant(1e-20, np.float32))
-            frame_steps = self.op("Mul", peaks, self.constant(1 / 127, np.float32))
-            quantized = self.op(
-                "QuantizeLinear", rows, frame_steps, self.centres, axis=0, dtype=_UINT8
-            )
-        product = self.op(
-            "com.microsoft::MatMulIntegerToFloat",
-            *(quantized, self.weight(f"{name}.int8"), step, self.weight(f"{name}.scales"), centre),
-            dtype=_FLOAT,
+    def product_by_frame(self, name: str, rows: ir.Value) -> ir.Value:
+        """Each frame has a scale of its own, which neither padding nor batch mates can move."""
+        op, axis = self.op, self.constant([1])
+        highest = op("ReduceMax", rows, axis, keepdims=0)
+        lowest = op("Neg", op("ReduceMin", rows, axis, keepdims=0))
+        peaks = op("Max", highest, lowest, self.real(1e-20))
+        steps = op("Mul", peaks, self.real(1 / 127))
+        if self.centres is None:  # 128 for each frame, made without asking for a shape
+            self.centres = self.cast(op("Clip", steps, self.real(128), self.real(128)), _UINT8)
+        quantized = op("QuantizeLinear", rows, steps, self.centres, axis=0, dtype=_UINT8)
+        weight, scales = self.weight(f"{name}.int8"), self.weight(f"{name}.scales")
+        inputs = (quantized, weight, self.real(1), scales, self.constant(128, np.uint8))
+        product = op("com.microsoft::MatMulIntegerToFloat", *inputs, dtype=_FLOAT)
+        return op("Mul", product, op("Unsqueeze", steps, axis))
+
+    def sinusoid_product(self, name: str, sinusoids: ir.Value) -> ir.Value:
+        """In standard operators, since onnxruntime folds no others when their inputs are constant."""
+        op, centre, step = self.op, self.constant(128, np.uint8), self.real(1 / 127)
+        quantized = op("QuantizeLinear", sinusoids, step, centre, dtype=_UINT8)
+        sums = op(
+            "MatMulInteger", quantized, self.weight(f"{name}.int8"), centre, dtype=ir.DataType.INT32
         )
-        if frame_steps is None:
-            return product
-        return self.op("Mul", product, self.op("Unsqueeze", frame_steps, self.constant([1])))
+        return op("Mul", self.cast(sums, _FLOAT), op("Mul", self.weight(f"{name}.scales"), step))
+
+    def position_product(self, name: str, sinusoids: ir.Value) -> ir.Value:
+        """The rows of near distances come from constants, so they are computed once, on loading."""
+        op, constant, wave = self.op, self.constant, sinusoids.producer()
+        if wave is None or not _grows_with_length(wave):
+            return self.sinusoid_product(name, sinusoids)
+        (angles,) = wave.predecessors()
+        near_angles = op("Mul", self.real(np.arange(NEAR_DISTANCES)[::-1, None]), angles.inputs[1])
+        near = self.sinusoid_product(name, op(wave.op_type, near_angles))
+        # Slices clamp: a short clip takes the table's last rows, and has no far ones.
+        count = op("Shape", sinusoids, end=1, dtype=ir.DataType.INT64)
+        near = op("Slice", near, op("Neg", count), constant([NEAR_DISTANCES]))
+        far = op("Slice", sinusoids, constant([0]), constant([-NEAR_DISTANCES]))
+        return op("Concat", self.sinusoid_product(name, far), near, axis=0)
 
     def block_product(self, name: str, rows: ir.Value, width: int) -> ir.Value:
         outputs, _, block_bytes = self.stored[f"{name}.packed"].shape
@@ -78,43 +101,31 @@ class _Lowering(Editor):
         for node, index in uses:
             node.replace_input_with(index, wide)
 
+    def replace_product(self, weight: ir.Value, product: ir.Node) -> None:
+        name = str(weight.name).removesuffix(".weight")
+        rows, replaced = product.inputs[0], product.outputs[0]
+        assert rows is not None and weight.shape is not None
+        width = weight.shape.numpy()[0]
+        rows, bias = self.rotated(name, rows, width), self.stored.get(f"{name}.bias")
+        if f"{name}.packed" in self.stored:
+            result = self.block_product(name, rows, width)
+        elif bias is None:
+            result = self.position_product(name, rows)
+        else:
+            result = self.product_by_frame(name, rows)
+        if bias is not None and not bias.any():
+            replaced = replaced.consumers()[0].outputs[0]  # nothing to add
+        replaced.replace_all_uses_with(result)
+
     def run(self) -> ir.Model:
         for weight in filter(is_weight, list(self.graph.inputs)):
             if (array := self.stored.get(str(weight.name))) is not None:
                 if array.dtype == np.float16 and weight.dtype == _FLOAT:
                     self.widen(weight)
-                continue
-            name, (product,) = str(weight.name).removesuffix(".weight"), weight.consumers()
-            rows, width = product.inputs[0], weight.shape.numpy()[0]  # type: ignore[union-attr]
-            assert rows is not None
-            if f"{name}.int8" in self.stored:
-                if name == "layers.0.ff1.up":  # the first product: all have as many rows
-                    fill = self.constant(128, np.uint8)
-                    count = self.op("Shape", rows, end=1, dtype=ir.DataType.INT64)
-                    self.centres = self.op("Expand", fill, count)
-                result = self.int8_product(name, self.rotated(name, rows, width))
             else:
-                result = self.block_product(name, self.rotated(name, rows, width), width)
-            product.outputs[0].replace_all_uses_with(result)
+                self.replace_product(weight, *weight.consumers())
         return self.finish()
 
 
 def lower(model: ir.Model, stored: Mapping[str, Array]) -> ir.Model:
     return _Lowering(model, stored).run()
-
-
-def bind(model: ir.Model, read: Callable[[str], Array]) -> ir.Model:
-    """Turns the weight inputs into initializers that are read, part by part, when saved."""
-    graph = model.graph
-    weights = [value for value in graph.inputs if is_weight(value)]
-    graph.inputs[:] = [value for value in graph.inputs if not is_weight(value)]
-    for value in sorted(weights, key=lambda value: part_of(str(value.name))):
-        name, dtype = str(value.name), value.dtype
-        assert dtype is not None and value.shape is not None
-
-        def load(name: str = name, dtype: ir.DataType = dtype) -> ir.TensorProtocol:
-            return ir.Tensor(read(name).astype(dtype.numpy(), copy=False))
-
-        value.const_value = ir.LazyTensor(load, dtype, value.shape, name=name)
-        graph.register_initializer(value)
-    return model

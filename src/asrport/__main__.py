@@ -1,0 +1,3 @@
+from asrport.cli import main
+
+main(prog_name="asrport")

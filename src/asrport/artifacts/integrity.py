@@ -1,0 +1,66 @@
+"""Checks a bundle's files against its manifest."""
+
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+import onnx_ir as ir
+
+from asrport.contract.manifest import FileRecord, Manifest
+from asrport.digests import files_sha256
+from asrport.errors import BundleError
+
+_LFS_POINTER = b"version https://git-lfs"
+
+
+def _reachable(folder: Path, path: Path) -> bool:
+    """Links may stay in the bundle, or lead from a Hub snapshot into the cache that holds it."""
+    folder, target = folder.resolve(), path.resolve()
+    repository = next((p.parent for p in folder.parents if p.name == "snapshots"), None)
+    stores = [repository / "blobs", repository.parent / "blobs"] if repository else []
+    return any(target.is_relative_to(root) for root in (folder, *stores))
+
+
+def _visible_fault(folder: Path, record: FileRecord) -> str | None:
+    path = folder / record.path
+    if not path.is_file():
+        return "missing"
+    if not _reachable(folder, path):
+        return "a link that leads out of the bundle"
+    if (size := path.stat().st_size) == record.bytes:
+        return None
+    with path.open("rb") as file:
+        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            return "a Git LFS pointer, not the file; run `git lfs pull`"
+    return f"{'truncated' if size < record.bytes else 'changed'}: {size} bytes, not {record.bytes}"
+
+
+def file_faults(folder: Path, records: list[FileRecord]) -> dict[str, str]:
+    """What is wrong with each bad file, by its path."""
+    faults = {record.path: _visible_fault(folder, record) for record in records}
+    present = [record for record in records if not faults[record.path]]
+    for record, sha256 in zip(present, files_sha256(folder / r.path for r in present), strict=True):
+        if sha256 != record.sha256:
+            faults[record.path] = "changed: its SHA256 is not the manifest's"
+    return {path: fault for path, fault in faults.items() if fault}
+
+
+def require_intact(bundle: object, faults: dict[str, str]) -> None:
+    if faults:
+        lines = "".join(f"\n  {path}: {fault}" for path, fault in faults.items())
+        raise BundleError(f"{bundle} is damaged. Download or export it again.{lines}")
+
+
+def external_data_faults(folder: Path, manifest: Manifest) -> Iterator[tuple[str, str]]:
+    sizes = {record.path: record.bytes for record in manifest.files}
+    for graph in (graph for graphs in manifest.interface.graphs.values() for graph in graphs):
+        try:
+            initializers = ir.load(folder / graph.path).graph.initializers
+        except Exception as error:  # protobuf and onnx-ir share no narrower type
+            yield graph.path, f"not an ONNX graph ({error})"
+            continue
+        for tensor in (value.const_value for value in initializers.values()):
+            if isinstance(tensor, ir.ExternalTensor):
+                data = str(PurePosixPath(graph.path).parent / str(tensor.location))
+                if (tensor.offset or 0) + tensor.nbytes > sizes.get(data, -1):
+                    yield graph.path, f"its external data in {data} is missing or too short"
+                    break

@@ -1,0 +1,52 @@
+"""Reads and writes the manifest."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from asrport.client.recognizer import is_inside_bundle, read_manifest_json
+from asrport.contract.graph import MANIFEST_NAME
+from asrport.contract.manifest import FileRecord, Manifest
+from asrport.contract.recipe import describe_invalid
+from asrport.digests import files_sha256
+from asrport.errors import BundleError
+
+
+def read_manifest(folder: Path) -> Manifest:
+    try:
+        manifest = Manifest.model_validate(read_manifest_json(folder))
+    except ValidationError as error:
+        raise BundleError(
+            f"{folder / MANIFEST_NAME} is damaged: {describe_invalid(error)}"
+        ) from None
+    listed, interface = [record.path for record in manifest.files], manifest.interface
+    used = [graph.path for graphs in interface.graphs.values() for graph in graphs]
+    used += [path for variant in manifest.variants.values() for path in variant.files]
+    used += [
+        interface.vocabulary_path,
+        *([interface.preprocessor.path] if interface.preprocessor else []),
+    ]
+    for path in (*listed, *used):
+        if not is_inside_bundle(path):
+            raise BundleError(f"{folder / MANIFEST_NAME} names {path!r}, outside the bundle.")
+    if unlisted := sorted(set(used) - set(listed)):
+        raise BundleError(f"{folder / MANIFEST_NAME} is damaged: it has no hash of {unlisted[0]}.")
+    return manifest
+
+
+def files_in(folder: Path) -> list[str]:
+    paths = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
+    return sorted(path.relative_to(folder).as_posix() for path in paths)
+
+
+def file_records(folder: Path, paths: Iterable[str]) -> list[FileRecord]:
+    paths = list(paths)
+    return [
+        FileRecord(path=path, bytes=(folder / path).stat().st_size, sha256=sha256)
+        for path, sha256 in zip(paths, files_sha256(folder / path for path in paths), strict=True)
+    ]
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    (folder / MANIFEST_NAME).write_bytes(f"{manifest.model_dump_json(indent=2)}\n".encode())

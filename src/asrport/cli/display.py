@@ -1,0 +1,63 @@
+"""Progress on standard error, and tables on standard output."""
+
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+import click
+from rich import box
+from rich import progress as bars
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from asrport.progress import Progress
+
+
+class LineProgress(Progress):
+    @contextmanager
+    def step(self, label: str, total: float | None = None) -> Iterator[Callable[[float], None]]:
+        self.note(label)
+        yield lambda done: None
+
+    def note(self, text: str) -> None:
+        click.echo(text, err=True)
+
+
+class BarProgress(LineProgress):
+    @contextmanager
+    def step(self, label: str, total: float | None = None) -> Iterator[Callable[[float], None]]:
+        started = time.perf_counter()
+        if total is None:  # no bar of ours, so that the Hub client's download bars have the line
+            self.note(label)
+            yield lambda done: None
+            return
+        with bar_display() as display:
+            task = display.add_task(label, total=total)
+            yield lambda done: display.update(task, completed=done)
+        self.note(f"{label} ({time.perf_counter() - started:.0f} s)")
+
+
+def bar_display(disable: bool = False) -> bars.Progress:
+    return bars.Progress(
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.TaskProgressColumn(),
+        bars.TimeElapsedColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+        disable=disable,
+    )
+
+
+def screen_progress() -> Progress:
+    return BarProgress() if sys.stderr.isatty() else LineProgress()
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(*header, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for row in rows:
+        table.add_row(*(Text(str(cell)) for cell in row))
+    Console(width=None if sys.stdout.isatty() else 200).print(table)

@@ -1,0 +1,180 @@
+"""Commands that read a source."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+import asrport
+from asrport.cli import options
+from asrport.cli.bundles import print_push
+from asrport.errors import GateError
+
+
+def _print_variants(folder: Path) -> None:
+    from asrport.artifacts.manifest import read_manifest
+    from asrport.artifacts.pages import megabytes, percent
+    from asrport.cli.display import print_table
+
+    manifest = read_manifest(folder)
+    report, rows = manifest.validation, []
+    for name, variant in manifest.variants.items():
+        row = [name, megabytes(variant.bytes)]
+        if report:
+            found = report.variants[name]
+            row += [f"{found.exact}/{report.clips}", f"{found.same_tokens}/{report.clips}"]
+            row += [percent(found.drift), percent(found.wer), f"{found.snr_db:.0f} dB"]
+            row += [f"{found.times_real_time:.0f}x", "FAILED" if found.failures else "passed"]
+        rows.append(row)
+    header = ["Variant", "Size", "Exact", "Tokens", "Drift", "WER", "SNR", "Speed", "Gates"]
+    print_table(header[: len(rows[0])], rows)
+    if report and report.source_wer is None:
+        click.echo(
+            "Accuracy was not measured: the source cannot transcribe these clips, or they have no "
+            "scripts. To measure it, run `asrport validate BUNDLE --clips YOUR_CLIPS`."
+        )
+    elif report:
+        click.echo(f"The source's own WER is {percent(report.source_wer)}, on {report.clip_set}.")
+    click.echo(f"{folder}: {'not validated' if report is None else manifest.status}")
+
+
+def _with_table(run: Callable[[], Any]) -> Path:
+    try:
+        folder: Path = run().folder
+    except GateError as failure:
+        _print_variants(failure.folder)
+        raise
+    _print_variants(folder)
+    return folder
+
+
+@click.command()
+@click.argument("model", metavar="SOURCE")
+@click.option("--out", metavar="FOLDER", help="Default: out/<name>.")
+@click.option(
+    "--variants", metavar="LIST", help="Of fp32,fp16,q8,q4f16,q4, or all. Default: fp32,q8."
+)
+@click.option("--decoder", type=click.Choice(["fp32", "q8"]), help="Default: q8 if quantized.")
+@click.option("--layout", metavar="NAME", help="native, onnx-asr, sherpa-onnx or transformers-js.")
+@options.checkpoint
+@click.option("--fixed-frames", type=int, metavar="N", help="Fix the number of feature frames.")
+@click.option("--batch-size", type=int, metavar="N", help="Fix the batch size.")
+@click.option("--skip-padding", is_flag=True, default=None, help="Compute only the valid frames.")
+@click.option("--streaming", is_flag=True, default=None, help="Export a chunk graph with caches.")
+@click.option(
+    "--max-shard-size",
+    "max_shard_bytes",
+    type=options.byte_size,
+    metavar="SIZE",
+    help="Default: 2GB.",
+)
+@click.option("--demo", is_flag=True, default=None, help="Add a page that runs it in a browser.")
+@options.clips
+@click.option("--calibration", metavar="PATH", help="Calibrate on these clips.")
+@click.option("--validate/--no-validate", default=True, help="Default: validate.")
+@click.option("--push", metavar="OWNER/NAME", help="Then push the bundle to the Hub.")
+@options.visibility
+def export(
+    model: str, push: str | None, private: bool | None, create_pr: bool, **settings: Any
+) -> None:
+    """Export a model to a validated bundle.
+
+    SOURCE is a recipe's name, a recipe file, a Hub id, a folder or a .nemo file.
+    """
+    from asrport.cli.display import screen_progress
+    from asrport.recipes.resolve import RecipeOptions, resolve_recipe
+
+    # Resolved before torch is imported, so that a wrong option is refused at once.
+    recipe = resolve_recipe(
+        model, **{name: settings.pop(name) for name in RecipeOptions.__annotations__}
+    )
+    if not push and (private is not None or create_pr):
+        raise click.UsageError("--private, --public and --create-pr need --push.")
+    if not settings["validate"] and (push or settings["clips"]):
+        raise click.UsageError("--push and --clips need validation: drop --no-validate.")
+    if push:
+        from asrport.artifacts.publish import check_destination
+
+        check_destination(push, create_pr)
+    progress = screen_progress()
+    folder = _with_table(lambda: asrport.export_model(recipe, progress=progress, **settings))
+    if push:
+        print_push(
+            asrport.push_bundle(
+                folder, push, private=private, create_pr=create_pr, progress=progress
+            )
+        )
+
+
+@click.command()
+@click.argument("bundle")
+@options.clips
+@options.source
+@options.trust
+def validate(bundle: str, **settings: Any) -> None:
+    """Validate a bundle again, and update its card and status."""
+    from asrport.cli.display import screen_progress
+
+    _with_table(lambda: asrport.validate_bundle(bundle, progress=screen_progress(), **settings))
+
+
+@click.command()
+@click.argument("model", metavar="SOURCE")
+@options.checkpoint
+def inspect(model: str, **settings: Any) -> None:
+    """Say what a checkpoint is, and what can be made from it."""
+    found = asrport.inspect_source(model, **settings)
+    features, encoder, head = found.spec.features, found.spec.encoder, found.spec.head
+    facts = {
+        "Source": f"{found.name} ({found.format}), {found.parameters / 1e6:,.1f} M parameters",
+        "Heads": f"{', '.join(found.heads)}; this one is {head.kind.upper()}",
+        "Tokens": f"{head.classes}, with the blank at {head.blank_id}",
+        "Durations": ", ".join(map(str, head.durations)),
+        "Encoder": f"{encoder.layers} layers of width {encoder.width}, {encoder.heads} heads, "
+        f"{encoder.conv_norm}, {'causal ' * encoder.causal_subsampling}{encoder.subsampling} "
+        f"x{encoder.subsampling_factor}",
+        "Contexts": "  ".join(
+            "full" if pair == (-1, -1) else "{},{}".format(*pair) for pair in found.contexts
+        ),
+        "Features": f"{features.mel_bins} mel bins at {features.sample_rate} Hz, "
+        f"{'normalised per feature' if features.normalize else 'not normalised'}",
+        "Variants": "fp32, fp16, q8, q4f16, q4",
+    }
+    facts |= {
+        label: f"no. {refusal}" if refusal else "yes" for label, refusal in found.exports.items()
+    }
+    for label, fact in facts.items():
+        if fact:
+            click.echo(f"{label:26}{fact}")
+
+
+@click.command()
+def recipes() -> None:
+    """List the built-in recipes."""
+    from asrport.cli.display import print_table
+
+    rows = ((name, r.source.location, r.description) for name, r in asrport.list_recipes().items())
+    print_table(["Recipe", "Source", "What it makes"], rows)
+
+
+@click.command()
+@click.argument("action", type=click.Choice(["list", "clear"]), default="list")
+def cache(action: str) -> None:
+    """List or clear the cache of finished steps."""
+    from asrport.cache import cache_folder, limit_bytes
+    from asrport.cli.display import print_table
+
+    if action == "clear" and not asrport.trim_cache():
+        raise click.ClickException("An export is using the cache. Clear it when that has ended.")
+    if entries := asrport.cache_entries():
+        print_table(
+            ["Step", "Size"], ((entry.kind, f"{entry.bytes / 1e6:,.1f} MB") for entry in entries)
+        )
+    used = sum(entry.bytes for entry in entries)
+    click.echo(
+        f"{cache_folder()}: {used / 1e9:.2f} of {limit_bytes() / 1e9:g} GB (ASRPORT_CACHE_GB)"
+    )
+
+
+COMMANDS = (export, validate, inspect, recipes, cache)

@@ -1,0 +1,61 @@
+"""Options that several commands share."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def apply(command: Callable[..., Any]) -> Callable[..., Any]:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def context_pair(text: str) -> tuple[int, int]:
+    if not (match := re.fullmatch(r"[\[\s]*(-?\d+)\s*,\s*(-?\d+)[\]\s]*", text)):
+        raise ValueError(f"{text!r} is not LEFT,RIGHT, such as 70,13.")
+    return int(match[1]), int(match[2])
+
+
+def byte_size(text: str) -> int:
+    if not (match := re.fullmatch(r"(?i)(\d+\.?\d*) *(?:([KMG])(i?))?B?", text.strip())):
+        raise ValueError(f"{text!r} is not a size, such as 500MB.")
+    power = " KMG".index((match[2] or " ").upper())
+    return round(float(match[1]) * float(1024 if match[3] else 1000) ** power)
+
+
+source = click.option("--source", metavar="PATH|REPO", help="Use this copy of the source.")
+trust = click.option(
+    "--trust-remote-code", is_flag=True, help="Run a source's own code at an unpinned commit."
+)
+clips = click.option(
+    "--clips",
+    metavar="PATH|hf://datasets/...",
+    help="Validate on these: a folder, or a JSONL, CSV or TSV list.",
+)
+checkpoint = together(
+    source,
+    click.option("--rev", metavar="REVISION", help="A Hub commit, branch or tag."),
+    click.option("--head", type=click.Choice(["ctc", "transducer"]), help="For a hybrid model."),
+    click.option("--context", type=context_pair, metavar="LEFT,RIGHT", help="A trained context."),
+    trust,
+)
+visibility = together(
+    click.option(
+        "--private/--public",
+        default=None,
+        help="Default: public, unless the source is private or gated.",
+    ),
+    click.option("--create-pr", is_flag=True, help="Open a pull request instead of committing."),
+)
+runtime = together(
+    click.option("--provider", default="CPU", help="An onnxruntime provider. Default: CPU."),
+    click.option("--threads", type=click.IntRange(1, 1024), help="Default: one for each core."),
+)

@@ -1,0 +1,1 @@
+"""Recipes, and the steps that turn one into a bundle."""

@@ -1,0 +1,78 @@
+"""Word errors, and the agreement of two arrays."""
+
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import jiwer
+import numpy as np
+
+from asrport.contract.weights import Array
+
+MAX_SNR_DB = 200.0
+# Spellings that readers take for the same: Arabic and Persian yeh and kaf, and apostrophes. The
+# joiners, the tatweel, Arabic vowel marks and soft hyphens do not make another word.
+_FOLDED = str.maketrans(
+    "يىك’ʼ", "ییک''", "\u200c\u200d\u0640\u00ad" + "".join(map(chr, range(0x64B, 0x653)))
+)
+
+
+def _fold(character: str) -> str:
+    if character.isdecimal():
+        return str(int(character))
+    return character if unicodedata.category(character)[0] in "LMN" or character == "'" else " "
+
+
+def words_of(text: str) -> list[str]:
+    """Without case and punctuation, in any script. Accents count."""
+    folded = unicodedata.normalize("NFKC", text).casefold().translate(_FOLDED)
+    return [word for spelt in "".join(map(_fold, folded)).split() if (word := spelt.strip("'"))]
+
+
+@dataclass(frozen=True)
+class WordErrors:
+    words: int = 0
+    errors: int = 0
+    deletions: int = 0
+
+    @property
+    def rate(self) -> float:
+        return self.errors / max(self.words, 1)
+
+
+def _align(expected: str, heard: str) -> jiwer.WordOutput:
+    return jiwer.process_words(" ".join(words_of(expected)), " ".join(words_of(heard)))
+
+
+def word_errors(pairs: Iterable[tuple[str, str]]) -> WordErrors:
+    """Summed over (expected, heard) pairs."""
+    words = errors = deletions = 0
+    for result in (_align(*pair) for pair in pairs):
+        words += result.hits + result.substitutions + result.deletions
+        errors += result.substitutions + result.deletions + result.insertions
+        deletions += result.deletions
+    return WordErrors(words, errors, deletions)
+
+
+def marked_words(expected: str, heard: str) -> list[tuple[bool, str, str]]:
+    """Runs of (whether they are equal, expected words, heard words)."""
+    result = _align(expected, heard)
+    return [
+        (
+            run.type == "equal",
+            " ".join(result.references[0][run.ref_start_idx : run.ref_end_idx]),
+            " ".join(result.hypotheses[0][run.hyp_start_idx : run.hyp_end_idx]),
+        )
+        for run in result.alignments[0]
+    ]
+
+
+def snr_db(expected: Array, found: Array, scores: bool = False) -> float:
+    """Median over rows. Scores are compared up to each row's offset, which a softmax ignores."""
+    if expected.shape != found.shape or not np.isfinite(found).all():
+        return -MAX_SNR_DB
+    signal, noise = expected.astype(np.float64), found.astype(np.float64) - expected
+    if scores:
+        signal, noise = (rows - rows.mean(1, keepdims=True) for rows in (signal, noise))
+    ratio = (np.square(signal).sum(1) + 1e-30) / (np.square(noise).sum(1) + 1e-50)
+    return round(min(float(np.median(10 * np.log10(ratio))), MAX_SNR_DB), 2)

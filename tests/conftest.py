@@ -1,0 +1,118 @@
+import json
+import os
+import shutil
+
+import pytest
+import torch
+from filelock import FileLock
+from hypothesis import settings
+from support import models
+from support.hub import Hub
+
+import asrport
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def workspace(tmp_path_factory):
+    """One folder and one cache for all workers. The Hub's cache stays where it is."""
+    root = tmp_path_factory.getbasetemp()
+    root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
+    from huggingface_hub import constants
+
+    os.environ |= {"HF_HOME": constants.HF_HOME, "XDG_CACHE_HOME": str(root / "cache")}
+    return root
+
+
+@pytest.fixture(scope="session")
+def once(workspace):
+    """Builds a named path the first time that any worker asks for it."""
+
+    def build(name, make):
+        path, done = workspace / name, workspace / f"{name}.done"
+        with FileLock(workspace / f"{name}.lock"):
+            if not done.exists():
+                make(path)
+                done.touch()
+        return path
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def clips(once):
+    def make(folder):
+        folder.mkdir()
+        rows = [{"audio_filepath": c.path.name, "text": c.script} for c in models.short_clips()]
+        for clip in models.short_clips():
+            shutil.copy(clip.path, folder)
+        (folder / "manifest.jsonl").write_text("\n".join(map(json.dumps, rows)))
+
+    return once("clips", make)
+
+
+@pytest.fixture(scope="session")
+def source(once):
+    """A transformers folder: tdt, rnnt or ctc with random weights, or `trained`."""
+
+    def make(kind, folder):
+        if kind == "trained":
+            return models.train_ctc(folder)
+        return models.save_transformers(folder, *models.build_transformers(kind))
+
+    return lambda kind: once(f"tiny-{kind}", lambda folder: make(kind, folder))
+
+
+@pytest.fixture(scope="session")
+def export(clips):
+    """`asrport.export_model` on four short clips."""
+
+    def run(model, out, **options):
+        return asrport.export_model(model, out, **{"clips": clips, "calibration": clips} | options)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def bundle(once, source, export):
+    """A finished bundle, which tests must not change."""
+
+    def get(kind, layout="native"):
+        variants = "all" if layout == "native" else "fp32,q8"
+        options = {"variants": variants, "layout": layout, "demo": layout == "native"}
+        return once(f"bundle-{kind}-{layout}", lambda out: export(source(kind), out, **options))
+
+    return get
+
+
+@pytest.fixture
+def own_bundle(bundle, tmp_path):
+    return shutil.copytree(bundle("tdt"), tmp_path / "bundle")
+
+
+@pytest.fixture(scope="session")
+def streaming_nemo(once):
+    """A small hybrid of FA32M's kind."""
+
+    def make(path):
+        from support.nemo_models import STREAMING, build_nemo, save_nemo
+
+        save_nemo(build_nemo(path.with_suffix(""), normalize="NA", **STREAMING), path)
+
+    return once("streaming.nemo", make)
+
+
+@pytest.fixture
+def hub(tmp_path):
+    with Hub(tmp_path / "hub") as server:
+        yield server
+        server.shutdown()
+
+
+def pytest_configure():
+    """Workers share the cores; thread pools that spin would fight over them."""
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        os.environ["OMP_NUM_THREADS"] = "1"
+        torch.set_num_threads(1)

@@ -1,0 +1,113 @@
+"""Headless Chromium on a bundle that is served from loopback."""
+
+import functools
+import re
+import shutil
+import subprocess
+import threading
+from contextlib import contextmanager
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+from playwright.sync_api import sync_playwright
+
+PACKAGES = Path(__file__).parents[1] / "browser"
+MODULES = PACKAGES / "node_modules"
+FLAGS = (
+    "--enable-unsafe-webgpu --use-webgpu-adapter=swiftshader --enable-features=Vulkan "
+    "--use-angle=swiftshader --use-fake-ui-for-media-stream --use-fake-device-for-media-stream "
+    "--disable-quic --disable-background-networking --disable-component-update"
+)
+SAMPLES = """(await new OfflineAudioContext(1, 1, 16000).decodeAudioData(
+    await (await fetch("/fixture/audio.flac")).arrayBuffer())).getChannelData(0)"""
+
+
+class QuietHandler(SimpleHTTPRequestHandler):
+    def log_message(self, *arguments):
+        pass
+
+
+@contextmanager
+def page_on(folder, runtime_of=""):
+    """Requests for onnxruntime-web are answered from node_modules, and no other leaves loopback."""
+    dist = MODULES / runtime_of / ("node_modules" if runtime_of else "") / "onnxruntime-web/dist"
+
+    def answer(route):
+        if re.search(r"/onnxruntime-web@[^/]+/dist/", route.request.url):
+            return route.fulfill(path=dist / route.request.url.rpartition("/")[2])
+        return route.abort()
+
+    handler = functools.partial(QuietHandler, directory=folder)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server, sync_playwright() as playwright:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=FLAGS.split()
+        )
+        page = browser.new_page(base_url=f"http://127.0.0.1:{server.server_port}")
+        page.set_default_timeout(600_000)
+        page.route(lambda url: not url.startswith(("http://127.0.0.1", "blob:")), answer)
+        yield page
+        browser.close()
+        server.shutdown()
+
+
+def demo_text(page, variant, audio):
+    page.goto("/demo.html")
+    page.select_option("#variant", variant)
+    page.set_input_files("#file", audio)
+    return finished_text(page)
+
+
+def finished_text(page):
+    page.locator("#status", has_text=re.compile("^(Done|Failed)")).wait_for()
+    assert page.inner_text("#status") == "Done"
+    return page.inner_text("#transcript")
+
+
+def card_snippet_text(folder, package, prelude=""):
+    """Runs the JavaScript on a bundle's card, which leaves its result in `text`."""
+    (snippet,) = re.findall(r"(?s)```js\n(.*?)```", (folder / "README.md").read_text("utf-8"))
+    code = f"const base = location.origin, samples = {SAMPLES};\n{prelude}\n{snippet}\nexport {{ text }};"
+    bundler = [MODULES / ".bin/esbuild", "--bundle", "--format=esm", "--log-level=error"]
+    script = subprocess.run(
+        bundler, input=code.encode(), cwd=PACKAGES, capture_output=True, check=True
+    )
+    with page_on(folder, package) as page:
+        page.route(
+            "**/snippet.js",
+            lambda route: route.fulfill(body=script.stdout, content_type="text/javascript"),
+        )
+        page.goto("/fixture/")
+        return page.evaluate("async () => (await import('/snippet.js')).text")
+
+
+def transformers_js_text(folder):
+    prelude = """import { env } from "@huggingface/transformers";
+    Object.assign(env, { allowLocalModels: true, allowRemoteModels: false, localModelPath: "/", useBrowserCache: false });
+    const model = "fixture/..";"""
+    return card_snippet_text(folder, "@huggingface/transformers", prelude)
+
+
+def operators_left_on_the_cpu(page, graph_path):
+    """By onnxruntime-web's own account of where it placed each node."""
+    lines = []
+    page.on("console", lambda message: lines.append(message.text))
+    page.goto("/fixture/")
+    page.evaluate(
+        """async (path) => {
+        const ort = await import("https://localhost/onnxruntime-web@local/dist/ort.webgpu.min.mjs");
+        ort.env.logLevel = "verbose";
+        const externalData = [{ path: path.split("/").pop() + "_data", data: path + "_data" }];
+        await ort.InferenceSession.create(path, { executionProviders: ["webgpu"], externalData, logSeverityLevel: 0 });
+    }""",
+        f"/{graph_path}",
+    )
+    placed, provider = {}, None
+    for line in (line for line in lines if "VerifyEachNodeIsAssignedToAnEp" in line):
+        if heading := re.search(r"placed on \[(\w+)\]", line):
+            provider = heading[1]
+            placed[provider] = []
+        elif node := re.search(r"\]\s+(\w+) \(", line):
+            placed[provider].append(node[1])
+    assert "WebGpuExecutionProvider" in placed, lines[-5:]
+    return placed.get("CPUExecutionProvider", [])

@@ -1,0 +1,173 @@
+"""Tiny models built and saved by NeMo itself."""
+
+import io
+import tarfile
+
+import sentencepiece
+import torch
+import yaml
+from nemo.collections.asr import models
+from nemo.utils import logging
+from omegaconf import OmegaConf
+
+from asrport.speech.sets import built_in
+from support.models import LETTERS, favour_blank, randomize, short_clips
+
+logging.set_verbosity(logging.ERROR)
+MODULES = "nemo.collections.asr.modules"
+# What FA32M is believed to be, apart from its size.
+STREAMING = {
+    "causal_downsampling": True,
+    "att_context_style": "chunked_limited",
+    "att_context_size": [[70, 13], [70, 6], [70, 1], [70, 0]],
+    "conv_context_size": "causal",
+    "conv_norm_type": "layer_norm",
+}
+
+
+def _tokenizer(folder, kind, size, language=None, **options):
+    folder.mkdir(parents=True)
+    clips = built_in("calibration").clips + built_in("validation").clips
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=(c.script for c in clips if c.language in (language or ("en", "fa"))),
+        model_prefix=str(folder / "tokenizer"),
+        model_type=kind,
+        vocab_size=size,
+        character_coverage=1.0,
+        bos_id=-1,
+        eos_id=-1,
+        minloglevel=2,
+        **options,
+    )
+    pieces = [
+        line.split("\t")[0] for line in (folder / "tokenizer.vocab").read_text("utf-8").splitlines()
+    ]
+    (folder / "vocab.txt").write_text("\n".join(pieces), "utf-8")
+    return {"dir": str(folder), "type": "bpe"}
+
+
+def _tokenizer_settings(folder, kind, size):
+    if isinstance(kind, bytes):
+        folder.mkdir(parents=True)
+        for name in ("tokenizer.model", "tokenizer.vocab", "vocab.txt"):
+            (folder / name).write_bytes(kind if name.endswith("model") else b"")
+        return {"tokenizer": {"dir": str(folder), "type": "bpe"}}
+    if kind == "char":
+        return {"labels": [" ", *LETTERS, "'"]}
+    if kind == "agg":
+        languages = {code: _tokenizer(folder / code, "bpe", 60, (code,)) for code in ("de", "ru")}
+        return {"tokenizer": {"type": "agg", "langs": languages}}
+    options = {"pad_id": 1, "user_defined_symbols": ["<fa-IR>"]} if kind == "bpe" else {}
+    return {"tokenizer": _tokenizer(folder, kind, size, **options)}
+
+
+def build_nemo(
+    folder,
+    head="hybrid",
+    tokenizer="bpe",
+    pieces=131,
+    mels=80,
+    normalize="per_feature",
+    durations=(),
+    lstm_layers=1,
+    lstm_width=32,
+    activation="relu",
+    seed=0,
+    **encoder,
+):
+    config = _tokenizer_settings(folder / "tokenizer", tokenizer, pieces)
+    labels = config.get("labels", [])
+    config["preprocessor"] = {
+        "_target_": f"{MODULES}.AudioToMelSpectrogramPreprocessor",
+        "window_size": 0.025,
+        "features": mels,
+        "n_fft": 512,
+        "normalize": normalize,
+        "dither": 1e-5,
+        "pad_to": 0,
+    }
+    config["encoder"] = {
+        "_target_": f"{MODULES}.ConformerEncoder",
+        "feat_in": mels,
+        "n_layers": 2,
+        "d_model": 32,
+        "n_heads": 2,
+        "subsampling": "dw_striding",
+        "subsampling_factor": 8,
+        "subsampling_conv_channels": 16,
+        "conv_kernel_size": 9,
+        **encoder,
+    }
+    width = config["encoder"]["d_model"]
+    ctc = {"_target_": f"{MODULES}.ConvASRDecoder", "feat_in": width}
+    ctc |= {"num_classes": len(labels) or -1, "vocabulary": labels}
+    if head == "ctc":
+        config["decoder"] = ctc
+    else:
+        config["model_defaults"] = {"enc_hidden": width, "pred_hidden": lstm_width}
+        prednet = {"pred_hidden": lstm_width, "pred_rnn_layers": lstm_layers}
+        config["decoder"] = {"_target_": f"{MODULES}.RNNTDecoder", "prednet": prednet}
+        jointnet = {"joint_hidden": lstm_width + 16, "activation": activation, "dropout": 0.1}
+        config["joint"] = {"_target_": f"{MODULES}.RNNTJoint", "jointnet": jointnet}
+        config["decoding"] = {"strategy": "greedy_batch", "greedy": {"max_symbols": 4}}
+        config["loss"] = {"loss_name": "pytorch"}
+    if durations:
+        config["joint"]["num_extra_outputs"] = len(durations)
+        config["decoding"] |= {"model_type": "tdt", "durations": list(durations)}
+        config["loss"] = {
+            "loss_name": "tdt_pytorch",
+            "tdt_pytorch_kwargs": {"durations": list(durations)},
+        }
+    if head == "hybrid":
+        config["aux_ctc"] = {"decoder": ctc, "decoding": {"strategy": "greedy_batch"}}
+    names = {"ctc": "CTCModel{}", "transducer": "RNNT{}Model", "hybrid": "HybridRNNTCTC{}Model"}
+    kind = getattr(models, "EncDec" + names[head].format("" if labels else "BPE"))
+    model = randomize(kind(OmegaConf.create(config)), seed)
+    _balance_heads(model)
+    return model
+
+
+@torch.no_grad()
+def _balance_heads(model):
+    samples = torch.from_numpy(short_clips()[0].read(16000))[None]
+    features, lengths = model.preprocessor(
+        input_signal=samples, length=torch.tensor([samples.shape[1]])
+    )
+    projection = model.encoder.pre_encode.out
+    projection.bias -= model.encoder.pre_encode(features.mT, lengths)[0][0].mean(0)
+    hidden = model.encoder(audio_signal=features, length=lengths)[0][0].T
+    for decoder in (model.decoder, getattr(model, "ctc_decoder", None)):
+        if hasattr(decoder, "decoder_layers"):
+            favour_blank(decoder.decoder_layers[0], -1, hidden)
+    if hasattr(model, "joint"):
+        blank, joint = model.decoder.blank_idx, model.joint
+        predicted = model.decoder.predict(torch.arange(len(hidden))[None] % blank, add_sos=False)[
+            0
+        ][0]
+        favour_blank(
+            joint.joint_net[-1],
+            blank,
+            joint.joint_net[0](joint.enc(hidden) + joint.pred(predicted)),
+        )
+
+
+def save_nemo(model, path):
+    model.save_to(str(path))
+    return path
+
+
+def repacked(archive, target, edit_config=None, edit_members=None, mode="w"):
+    with tarfile.open(archive) as tar:
+        members = {m.name: tar.extractfile(m).read() for m in tar if m.isfile()}
+    if edit_config:
+        config = yaml.safe_load(members["./model_config.yaml"])
+        edit_config(config)
+        members["./model_config.yaml"] = yaml.safe_dump(config).encode()
+    if edit_members:
+        edit_members(members)
+    with tarfile.open(target, mode) as tar:
+        for name, data in members.items():
+            info = tarfile.TarInfo(name)
+            info.size = len(data)
+            tar.addfile(info, io.BytesIO(data))
+    return target

@@ -1,0 +1,111 @@
+"""Parakeet's own weights. Set ASRPORT_TEST_SPEECH to a folder of clips to use real speech."""
+
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+import asrport
+from asrport.artifacts.manifest import read_manifest
+from asrport.speech.lists import read_clips
+from asrport.speech.sets import built_in
+from asrport.validate.metrics import words_of
+from support import browser
+from support.running import cli, run_card
+
+pytestmark = pytest.mark.real
+TDT, CTC = "nvidia/parakeet-tdt-0.6b-v3", "nvidia/parakeet-ctc-0.6b"
+SPOKEN = words_of("Please leave the parcel with my neighbour if nobody answers the door.")
+
+
+@pytest.fixture(scope="module")
+def real(once, clips):
+    def get(model, layout="native", variants="q8"):
+        options = {
+            "variants": variants,
+            "layout": layout,
+            "demo": layout == "native",
+            "clips": clips,
+        }
+        name = f"real-{model.rpartition('/')[2]}-{layout}-{variants}"
+        return once(name, lambda out: asrport.export_model(model, out, **options))
+
+    return get
+
+
+def test_parakeet_exports_goes_to_the_hub_and_comes_back(real, hub):
+    folder = real(TDT, variants="fp32,q8")
+    manifest = read_manifest(folder)
+    report = manifest.validation
+    assert report.variants["fp32"].exact == report.judged_clips == 4
+    assert report.variants["q8"].snr_db > 30
+    assert manifest.variants["q8"].bytes <= 655e6
+    assert (manifest.settings.license, len(manifest.settings.languages)) == ("cc-by-4.0", 25)
+    cli("push", folder, "me/parakeet", env=hub.environment)
+    cli("verify", "me/parakeet", env=hub.environment)
+    heard = cli("transcribe", "me/parakeet", folder / "fixture/audio.flac", env=hub.environment)
+    assert words_of(heard.stdout) == SPOKEN
+
+
+@pytest.mark.parametrize("layout", ["onnx-asr", "sherpa-onnx"])
+@pytest.mark.parametrize("model", [TDT, CTC])
+def test_other_runtimes_transcribe(real, model, layout):
+    assert [words_of(text) for text in run_card(real(model, layout))] == [SPOKEN] * 3
+
+
+def test_browsers_transcribe(real):
+    assert words_of(browser.card_snippet_text(real(TDT, "onnx-asr"), "parakeet.js")) == SPOKEN
+    assert words_of(browser.transformers_js_text(real(CTC, "transformers-js"))) == SPOKEN
+    folder = real(TDT, variants="fp32,q8")
+    with browser.page_on(folder) as page:
+        assert words_of(browser.demo_text(page, "q8", folder / "fixture/audio.flac")) == SPOKEN
+
+
+def save_as_nemo(folder):
+    """NeMo saves parakeet-ctc-0.6b's weights, with a tokenizer that has the same pieces."""
+    from huggingface_hub import hf_hub_download
+    from safetensors.torch import load_file
+    from sentencepiece import sentencepiece_model_pb2
+    from tokenizers import Tokenizer
+
+    from asrport.loaders.pretrained import TO_NEMO
+    from asrport.loaders.tensors import renamed
+    from support import nemo_models
+
+    vocabulary = Tokenizer.from_file(hf_hub_download(CTC, "tokenizer.json"))
+    tokenizer = sentencepiece_model_pb2.ModelProto()
+    for index in range(1024):
+        tokenizer.pieces.add(
+            piece=vocabulary.id_to_token(index), score=-index, type=1 + (index == 0)
+        )
+    size = {"n_layers": 24, "d_model": 1024, "n_heads": 8, "subsampling_conv_channels": 256}
+    model = nemo_models.build_nemo(folder, "ctc", tokenizer.SerializeToString(), **size)
+    state = {
+        renamed(name, TO_NEMO | {"^ctc": "decoder.decoder_layers.0"}): tensor
+        for name, tensor in load_file(hf_hub_download(CTC, "model.safetensors")).items()
+    }
+    with torch.no_grad():
+        missing, unused = model.load_state_dict(state, strict=False)
+    assert not unused
+    assert all("featurizer" in name or "num_batches" in name for name in missing)
+    return nemo_models.save_nemo(model, folder / "parakeet-ctc.nemo")
+
+
+def test_ctc_is_the_same_dynamic_fixed_and_from_a_nemo_file(clips, tmp_path):
+    speech = os.environ.get("ASRPORT_TEST_SPEECH")
+    audio = [
+        clip.read(16000)
+        for clip in (read_clips(Path(speech)) if speech else built_in("validation").clips[:8])
+    ]
+    fixed = {"fixed_frames": 3000, "skip_padding": True}
+    texts = []
+    for model, options in ((CTC, {}), (save_as_nemo(tmp_path), {}), (CTC, fixed)):
+        made = asrport.export_model(
+            model, tmp_path / "out", variants="fp32", clips=clips, **options
+        )
+        recognizer = asrport.Recognizer(made.folder)
+        texts.append([recognizer.transcribe(samples).text for samples in audio])
+        del recognizer
+    assert texts[0] == texts[1] == texts[2]
+    assert all(texts[0])

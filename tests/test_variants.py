@@ -1,0 +1,133 @@
+"""The quantizers."""
+
+import platform
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from onnx import numpy_helper
+
+from asrport.artifacts.manifest import read_manifest
+from asrport.validate.metrics import snr_db
+from asrport.variants import blocks, int8
+from support import models
+from support.running import run_graph
+
+ON_HASWELL = """
+import sys, numpy, onnxruntime
+from numpy._core._multiarray_umath import __cpu_features__ as has
+assert has["AVX2"] and not has["AVX512F"]
+feed = dict(numpy.load(sys.argv[2]))
+numpy.save(sys.argv[3], onnxruntime.InferenceSession(sys.argv[1]).run(None, feed)[0])
+"""
+
+
+def rounding_snr(weight, levels, scales, inputs):
+    rounded = levels * scales.repeat_interleave(blocks.BLOCK, 0)[: len(weight)]
+    return snr_db((inputs @ weight).numpy(), (inputs @ rounded).numpy())
+
+
+@given(st.integers(2, 70), st.integers(0, 999), st.floats(-3, 3))
+def test_no_pair_of_int8_weights_can_saturate(rows, seed, offset):
+    weight = torch.randn(rows, 50, generator=torch.Generator().manual_seed(seed)) + offset
+    values, scales = int8.quantize_columns(weight)
+    pairs = values[: rows // 2 * 2].unflatten(0, (-1, 2))
+    assert max(pairs.clamp(min=0).sum(1).max(), -pairs.clamp(max=0).sum(1).min()) <= 128
+    assert ((values * scales - weight).abs() <= 0.501 * scales).all()
+
+
+@pytest.mark.skipif(
+    platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"), reason="needs qemu-user"
+)
+def test_q8_is_right_on_a_processor_without_vnni(bundle, tmp_path):
+    from onnx.reference import ReferenceEvaluator
+    from onnx.reference.op_run import OpRun
+
+    class MatMulIntegerToFloat(OpRun):
+        op_domain = "com.microsoft"
+
+        def _run(self, rows, weight, step, scales, centre):
+            return (((rows.astype(np.int64) - centre) @ weight).astype(np.float32) * step * scales,)
+
+    def emulated_snr(model):
+        features, mask = models.random_features([64], 80)
+        feed = {"input_features": features, "attention_mask": mask}
+        np.savez(tmp_path / "feed.npz", **feed)
+        onnx.save(model, tmp_path / "q8.onnx")
+        paths = [tmp_path / name for name in ("q8.onnx", "feed.npz", "out.npy")]
+        command = ["qemu-x86_64", "-cpu", "Haswell", sys.executable, "-c", ON_HASWELL, *paths]
+        subprocess.run(command, check=True, capture_output=True)
+        exact = ReferenceEvaluator(model, new_ops=[MatMulIntegerToFloat]).run(None, feed)[0]
+        return snr_db(exact[0], np.load(paths[2])[0])
+
+    model = onnx.load(bundle("tdt") / "onnx/encoder_model_quantized.onnx")
+    assert emulated_snr(model) > 80
+    # The same weights at full range do saturate there, so the check above can fail.
+    for tensor in (t for t in model.graph.initializer if t.name.endswith(".int8")):
+        widened = (numpy_helper.to_array(tensor) * 2.0).clip(-127, 127).astype(np.int8)
+        tensor.CopyFrom(numpy_helper.from_array(widened, tensor.name))
+    assert emulated_snr(model) < 40
+
+
+def test_few_level_weights_keep_their_grid():
+    generator = torch.Generator().manual_seed(0)
+    dense = torch.randn(96, 256, generator=generator)
+    weight = models.five_levels(dense).float().T
+    assert blocks.has_few_levels(weight)
+    assert not blocks.has_few_levels(dense.T)
+    assert rounding_snr(weight, *blocks.fit_grid(weight), torch.eye(256)) > 33
+    ternary = dense.T.round().clamp(-1, 1) * 0.37
+    assert rounding_snr(ternary, *blocks.fit_grid(ternary), torch.eye(256)) > 60
+
+
+def test_gptq_uses_the_correlation_of_its_inputs():
+    torch.manual_seed(0)
+    inputs = torch.randn(2000, 20) @ torch.randn(20, 200) + 0.3 * torch.randn(2000, 200)
+    weight = torch.randn(200, 32)
+    aware, blind = (
+        rounding_snr(weight, *blocks.fit_gptq(weight, covariance), inputs)
+        for covariance in (inputs.T.cov(), torch.eye(200))
+    )
+    assert aware > blind + 8 > 28
+
+
+@pytest.mark.parametrize(
+    ("variant", "floor"), [("fp16", 55), ("q8", 35), ("q4f16", 20), ("q4", 20)]
+)
+def test_variants_stay_close_to_the_source(bundle, variant, floor):
+    assert read_manifest(bundle("tdt")).validation.variants[variant].snr_db > floor
+
+
+def test_the_manifest_describes_the_quantized_graph(bundle):
+    record = read_manifest(bundle("tdt")).variants["q4"]
+    nodes = onnx.load(bundle("tdt") / record.files[0]).graph.node
+    products = [{a.name: a.i for a in n.attribute} for n in nodes if n.op_type == "MatMulNBits"]
+    found = record.quantization
+    assert {(p["bits"], p["block_size"], p["accuracy_level"]) for p in products} == {
+        (found.bits, found.block_size, found.accuracy_level)
+    }
+    floats = onnx.load(bundle("tdt") / "onnx/encoder_model.onnx").graph.initializer
+    total = sum(np.prod(tensor.dims) for tensor in floats if "." in tensor.name)
+    assert found.share == pytest.approx(sum(p["K"] * p["N"] for p in products) / total, abs=1e-3)
+
+
+@pytest.mark.parametrize(("decoder", "variant"), [("fp32", "q8"), ("q8", "fp32")])
+def test_decoder_option_overrides_the_variant(source, export, tmp_path, decoder, variant):
+    made = export(
+        source("tdt"), tmp_path / "out", variants=variant, decoder=decoder, validate=False
+    )
+    path = made.folder / made.manifest.interface.graphs[variant][1].path
+    assert ("MatMulNBits" in {node.op_type for node in onnx.load(path).graph.node}) == (
+        decoder == "q8"
+    )
+    zeros = np.zeros((2, 3, 64), np.float32)
+    feed = {"encoder_outputs": zeros[0, :, None], "input_ids": np.array([[1], [2], [1]])}
+    logits = run_graph(path, **feed, state_h=zeros, state_c=zeros)["token_logits"]
+    assert np.allclose(logits[0], logits[2], atol=1e-5)
+    assert not np.allclose(logits[0], logits[1], atol=1e-2)
