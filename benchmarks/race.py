@@ -1,6 +1,6 @@
 """Race a native bundle against the stock baseline, in one process, taking turns clip by clip.
 
-    python benchmarks/race.py BUNDLE STOCK SPEECH speech|grid|robustness VARIANT...
+    python benchmarks/race.py BUNDLE STOCK SPEECH speech|grid|robustness EVERY_NTH VARIANT...
 
 SPEECH has `english/` and `european/`, each with a manifest.jsonl that names speakers. A variant
 may be OURS:STOCK, as in q4:q4f16. Sessions have default options but for the thread count, and
@@ -82,7 +82,7 @@ def speech_sets(speech):
 
 
 def degraded_sets(speech):
-    clips, rng = speech_sets(speech)["english"][::3], np.random.default_rng(0)
+    clips, rng = speech_sets(speech)["english"], np.random.default_rng(0)
 
     def quiet_edges(clip):
         edge = np.minimum(np.arange(len(clip)), np.arange(len(clip))[::-1]) < 2 * RATE
@@ -157,12 +157,13 @@ class Race:
                 print(json.dumps(cell | {"ratio": round(totals[1] / totals[0], 2)}), flush=True)
 
 
-def main(bundle, stock, speech, mode, *variants):
+def main(bundle, stock, speech, mode, every_nth, *variants):
     race = Race(bundle, stock)
     if mode == "grid":
         race.on_grid(speech, variants)
     else:
-        race.on_speech({"speech": speech_sets, "robustness": degraded_sets}[mode](speech), variants)
+        sets = {"speech": speech_sets, "robustness": degraded_sets}[mode](speech)
+        race.on_speech({name: clips[:: int(every_nth)] for name, clips in sets.items()}, variants)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,9 @@
 """The demo page and the JavaScript runtimes, in headless Chromium."""
 
 import pytest
+from support import browser, models
 
 import asrport
-from support import browser, models
 
 pytestmark = pytest.mark.browser
 HEAVY_OPERATORS = {"MatMul", "MatMulNBits", "Conv", "Gemm", "Softmax", "GatherElements"}

@@ -13,13 +13,13 @@ from huggingface_hub import ModelCard
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
+from support.running import HEAVY, WITHOUT, cli, python
 
 import asrport
 from asrport.artifacts import pages
 from asrport.artifacts.manifest import file_records, files_in, read_manifest, write_manifest
 from asrport.contract.graph import MANIFEST_NAME, MANIFEST_VERSION
 from asrport.errors import BundleError
-from support.running import HEAVY, WITHOUT, cli, python
 
 WEIGHTS = "onnx/encoder_model.onnx_data"
 

@@ -14,14 +14,14 @@ import soxr
 from hypothesis import given
 from hypothesis import strategies as st
 from pyarrow import parquet
+from support import models
+from support.running import python
 
 from asrport.errors import AudioError
 from asrport.speech import lists
 from asrport.speech.clips import Clip
 from asrport.speech.lists import read_clips
 from asrport.validate.metrics import snr_db
-from support import models
-from support.running import python
 
 SPEECH = models.short_clips()[0].read(16000)
 READ_DATASET = """

@@ -7,11 +7,11 @@ from difflib import SequenceMatcher
 
 import numpy as np
 import pytest
+from support import models
+from support.running import python, run_card
 
 import asrport
 from asrport.errors import OptionError
-from support import models
-from support.running import python, run_card
 
 
 def likeness(first, second):

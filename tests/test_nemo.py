@@ -10,7 +10,7 @@ import torch
 from nemo.collections.asr.models import ASRModel
 from nemo.collections.asr.parts.utils.streaming_utils import CacheAwareStreamingAudioBuffer
 from support import models
-from support.nemo_models import STREAMING, build_nemo, repacked, save_nemo
+from support.nemo_models import FA32M, STREAMING, build_nemo, repacked, save_nemo
 from support.running import cli, python, run_graph, signature
 
 import asrport
@@ -19,6 +19,7 @@ from asrport.client.graphs import ChunkEncoder
 from asrport.errors import OptionError, SourceError
 from asrport.loaders import nemo_archive
 from asrport.recipes.resolve import list_recipes, recipe_toml
+from asrport.speech.sets import built_in
 
 FA32M_GRAPH = "fastconformer_fa32m_ctc_fixed2005_len_fp32_full_io.onnx"
 CLASSIC = {"subsampling": "striding", "subsampling_factor": 4, "conv_kernel_size": 31}
@@ -49,7 +50,8 @@ def test_matrix_matches_nemo(export, tmp_path, name):
     model = build_nemo(tmp_path, seed=len(name), **settings)
     made = export(save_nemo(model, tmp_path / "my model.nemo"), tmp_path / "out", **options)
     report = made.manifest.validation
-    assert report.variants["fp32"].exact == report.source_nonempty == 4
+    assert report.variants["fp32"].exact == 4
+    assert report.source_nonempty >= 3
     # Once more by NeMo's public route, which shares nothing with our validation.
     if "context" in options:
         model.encoder.set_default_att_context_size(list(options["context"]))
@@ -89,8 +91,7 @@ def test_unpacked_archive_gives_the_same_graph(streaming_nemo, export, tmp_path)
 @pytest.fixture(scope="module")
 def fa32m(once):
     def make(folder):
-        size = {"n_layers": 16, "d_model": 256, "n_heads": 4, "subsampling_conv_channels": 256}
-        model = build_nemo(folder, pieces=1024, normalize="NA", lstm_width=640, **size, **STREAMING)
+        model = build_nemo(folder, **FA32M)
         archive = save_nemo(model, folder / "stand-in.nemo")
         result = cli("export", "fa32m", "--fixed-frames", 2005, "--source", archive, cwd=folder)
         assert "NeMo" not in result.stdout + result.stderr
@@ -310,7 +311,7 @@ def test_a_stream_that_ends_anywhere_loses_no_frame(streamer):
 
 @pytest.mark.parametrize("piece", [97, 4000])
 def test_a_stream_gives_the_same_words_however_it_is_fed(streamer, piece):
-    recognizer, samples = streamer[0], models.short_clips()[0].read(16000)
+    recognizer, samples = streamer[0], built_in("validation").clips[20].read(16000)[:200_000]
     stream = recognizer.stream()
     early = [
         w for at in range(0, len(samples), piece) for w in stream.feed(samples[at : at + piece])

@@ -3,12 +3,12 @@
 import json
 
 import pytest
+from support.hub import DROP, DROP_AFTER, TOKEN
+from support.running import HEAVY, cli
 
 import asrport
 from asrport.artifacts.manifest import files_in, read_manifest, write_manifest
 from asrport.contract.graph import MANIFEST_NAME
-from support.hub import DROP, DROP_AFTER, TOKEN
-from support.running import HEAVY, cli
 
 REPO = "me/model"
 

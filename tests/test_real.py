@@ -5,14 +5,14 @@ from pathlib import Path
 
 import pytest
 import torch
+from support import browser
+from support.running import cli, run_card
 
 import asrport
 from asrport.artifacts.manifest import read_manifest
 from asrport.speech.lists import read_clips
 from asrport.speech.sets import built_in
 from asrport.validate.metrics import words_of
-from support import browser
-from support.running import cli, run_card
 
 pytestmark = pytest.mark.real
 TDT, CTC = "nvidia/parakeet-tdt-0.6b-v3", "nvidia/parakeet-ctc-0.6b"
@@ -67,11 +67,11 @@ def save_as_nemo(folder):
     from huggingface_hub import hf_hub_download
     from safetensors.torch import load_file
     from sentencepiece import sentencepiece_model_pb2
+    from support import nemo_models
     from tokenizers import Tokenizer
 
     from asrport.loaders.pretrained import TO_NEMO
     from asrport.loaders.tensors import renamed
-    from support import nemo_models
 
     vocabulary = Tokenizer.from_file(hf_hub_download(CTC, "tokenizer.json"))
     tokenizer = sentencepiece_model_pb2.ModelProto()

@@ -9,13 +9,13 @@ from types import SimpleNamespace
 
 import pytest
 from safetensors.torch import load_file, save_file
+from support.running import cli, python
 
 import asrport
 from asrport import cache
 from asrport.artifacts import staging
 from asrport.artifacts.manifest import read_manifest
 from asrport.errors import BundleError
-from support.running import cli, python
 
 # Dies without any clean-up just after the named function has run.
 KILLED = """
@@ -53,7 +53,10 @@ def full_disk():
 
 @pytest.mark.parametrize(
     ("fault", "raised"),
-    [(lambda: signal.raise_signal(signal.SIGINT), KeyboardInterrupt), (full_disk, BundleError)],
+    [
+        (lambda: signal.default_int_handler(signal.SIGINT, None), KeyboardInterrupt),
+        (full_disk, BundleError),
+    ],
 )
 def test_a_fault_at_any_step_leaves_the_previous_bundle(own_bundle, source, export, fault, raised):
     before, counted = read_manifest(own_bundle), Steps()

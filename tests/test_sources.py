@@ -6,12 +6,12 @@ import shutil
 import onnx
 import pytest
 from safetensors.torch import load_file, save_file
+from support import models
+from support.running import HEAVY, cli
 
 import asrport
 from asrport.errors import OptionError, SourceError
 from asrport.recipes.resolve import list_recipes, resolve_recipe
-from support import models
-from support.running import HEAVY, cli
 
 BARK = list_recipes()["bark"].source
 

@@ -10,6 +10,8 @@ import soundfile
 import soxr
 from hypothesis import given
 from hypothesis import strategies as st
+from support import models
+from support.running import HEAVY, cli
 
 import asrport
 from asrport.client.decoding import Emission, TransducerDecoder
@@ -17,8 +19,6 @@ from asrport.client.segments import split_at_pauses
 from asrport.client.text import Word
 from asrport.contract.model import HeadSpec
 from asrport.errors import AudioError, OptionError
-from support import models
-from support.running import HEAVY, cli
 
 CLIP = models.short_clips()[0]
 TEXT = "please leave the parcel with my neighbour if nobody answers the door"
@@ -157,7 +157,7 @@ def test_json_and_standard_input(bundle, tmp_path):
 
 
 def test_absent_choices_are_errors(bundle, recognizer):
-    with pytest.raises(OptionError, match="It has: .*CPUExecutionProvider"):
+    with pytest.raises(OptionError, match=r"It has: .*CPUExecutionProvider"):
         asrport.Recognizer(bundle("trained"), provider="nonesuch")
     with pytest.raises(OptionError, match="It has: fp32, fp16"):
         asrport.Recognizer(bundle("trained"), "int8")

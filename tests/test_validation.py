@@ -7,6 +7,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from support import models
+from support.running import cli
 
 import asrport
 from asrport.artifacts.manifest import read_manifest
@@ -22,8 +24,6 @@ from asrport.speech.sets import built_in
 from asrport.validate.gates import beyond_noise, judge
 from asrport.validate.metrics import word_errors
 from asrport.validate.parity import steps_agree
-from support import models
-from support.running import cli
 
 SENTENCE = " ".join(f"word{n}" for n in range(20))
 

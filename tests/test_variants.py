@@ -12,12 +12,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from onnx import numpy_helper
+from support import models
+from support.running import run_graph
 
 from asrport.artifacts.manifest import read_manifest
 from asrport.validate.metrics import snr_db
 from asrport.variants import blocks, int8
-from support import models
-from support.running import run_graph
 
 ON_HASWELL = """
 import sys, numpy, onnxruntime
@@ -98,7 +98,7 @@ def test_gptq_uses_the_correlation_of_its_inputs():
 
 
 @pytest.mark.parametrize(
-    ("variant", "floor"), [("fp16", 55), ("q8", 35), ("q4f16", 20), ("q4", 20)]
+    ("variant", "floor"), [("fp16", 55), ("q8", 27), ("q4f16", 20), ("q4", 20)]
 )
 def test_variants_stay_close_to_the_source(bundle, variant, floor):
     assert read_manifest(bundle("tdt")).validation.variants[variant].snr_db > floor

@@ -67,7 +67,8 @@ def finished_text(page):
 def card_snippet_text(folder, package, prelude=""):
     """Runs the JavaScript on a bundle's card, which leaves its result in `text`."""
     (snippet,) = re.findall(r"(?s)```js\n(.*?)```", (folder / "README.md").read_text("utf-8"))
-    code = f"const base = location.origin, samples = {SAMPLES};\n{prelude}\n{snippet}\nexport {{ text }};"
+    given = f"const base = location.origin, samples = {SAMPLES};"
+    code = "\n".join([given, prelude, snippet, "export { text };"])
     bundler = [MODULES / ".bin/esbuild", "--bundle", "--format=esm", "--log-level=error"]
     script = subprocess.run(
         bundler, input=code.encode(), cwd=PACKAGES, capture_output=True, check=True
@@ -83,7 +84,7 @@ def card_snippet_text(folder, package, prelude=""):
 
 def transformers_js_text(folder):
     prelude = """import { env } from "@huggingface/transformers";
-    Object.assign(env, { allowLocalModels: true, allowRemoteModels: false, localModelPath: "/", useBrowserCache: false });
+    Object.assign(env, { allowLocalModels: true, allowRemoteModels: false, localModelPath: "/" });
     const model = "fixture/..";"""
     return card_snippet_text(folder, "@huggingface/transformers", prelude)
 
@@ -98,7 +99,8 @@ def operators_left_on_the_cpu(page, graph_path):
         const ort = await import("https://localhost/onnxruntime-web@local/dist/ort.webgpu.min.mjs");
         ort.env.logLevel = "verbose";
         const externalData = [{ path: path.split("/").pop() + "_data", data: path + "_data" }];
-        await ort.InferenceSession.create(path, { executionProviders: ["webgpu"], externalData, logSeverityLevel: 0 });
+        const options = { executionProviders: ["webgpu"], externalData, logSeverityLevel: 0 };
+        await ort.InferenceSession.create(path, options);
     }""",
         f"/{graph_path}",
     )

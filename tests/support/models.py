@@ -7,6 +7,7 @@ import numpy as np
 import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from torch.nn import functional
 
 from asrport.speech.sets import built_in
 
@@ -126,7 +127,7 @@ def train_ctc(folder):
     for _ in range(300):
         scores = model(**inputs).logits.log_softmax(2).transpose(0, 1)
         sizes = [len(target) for target in targets]
-        loss = torch.ctc_loss(scores, torch.cat(targets), lengths.tolist(), sizes, len(PIECES))
+        loss = functional.ctc_loss(scores, torch.cat(targets), lengths.tolist(), sizes, len(PIECES))
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
@@ -136,7 +137,7 @@ def train_ctc(folder):
 
 
 def five_levels(weight):
-    """Each row rounded to 0, ±0.77σ and ±1.72σ, held in fp16, as Bark's few-level rows are."""
+    """Each row rounded to 0, ±0.77 and ±1.72 deviations, in fp16, like Bark's few-level rows."""
     rows = weight.flatten(1)
     sigma = rows.std(1, keepdim=True)
     levels = torch.tensor([-1.72, -0.77, 0, 0.77, 1.72])

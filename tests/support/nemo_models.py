@@ -23,6 +23,8 @@ STREAMING = {
     "conv_context_size": "causal",
     "conv_norm_type": "layer_norm",
 }
+FA32M = STREAMING | {"n_layers": 16, "d_model": 256, "n_heads": 4, "subsampling_conv_channels": 256}
+FA32M |= {"pieces": 1024, "normalize": "NA", "lstm_width": 640}
 
 
 def _tokenizer(folder, kind, size, language=None, **options):
@@ -76,7 +78,7 @@ def build_nemo(
     **encoder,
 ):
     config = _tokenizer_settings(folder / "tokenizer", tokenizer, pieces)
-    labels = config.get("labels", [])
+    labels, config["sample_rate"] = config.get("labels", []), 16000
     config["preprocessor"] = {
         "_target_": f"{MODULES}.AudioToMelSpectrogramPreprocessor",
         "window_size": 0.025,

@@ -125,8 +125,8 @@ def _prepare_repo(api: HfApi, repo: str, private: bool, create_pr: bool) -> bool
         is_private = bool(api.model_info(repo).private)
     if private and not is_private:
         raise HubError(
-            f"{repo} is public, and this push is to be private (by --private, or because the source "
-            "is private or gated). Choose another repository, or pass --public."
+            f"{repo} is public, and this push is to be private (by --private, or because the "
+            "source is private or gated). Choose another repository, or pass --public."
         )
     return is_private
 

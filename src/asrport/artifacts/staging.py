@@ -103,8 +103,8 @@ class Staging:
 def require_space(folder: Path, needed_bytes: int) -> None:
     if (free := shutil.disk_usage(folder).free) < needed_bytes:
         raise BundleError(
-            f"This export needs about {needed_bytes / 1e9:.2f} GB of disk space in {folder.parent}, "
-            f"and {free / 1e9:.2f} GB is free."
+            f"This export needs about {needed_bytes / 1e9:.2f} GB of disk space in "
+            f"{folder.parent}, and {free / 1e9:.2f} GB is free."
         )
 
 

@@ -29,7 +29,7 @@ _FORMATS: dict[str, Callable[[str, "Transcript"], str]] = {
 def _standard_input(rate: int) -> Iterator[tuple[Any, int]]:
     import numpy as np
 
-    stream = click.get_binary_stream("stdin")
+    stream = sys.stdin.buffer
     for number, data in enumerate(iter(lambda: stream.read(rate // 20 * 2), b"")):
         if number == 0 and data.startswith((b"RIFF", b"fLaC", b"OggS", b"ID3")):
             raise AudioError(

@@ -33,7 +33,7 @@ class Gates(Settings):
     )
     max_wer_increase: float = 0.02
     min_snr_db: dict[VariantName, float] = Field(
-        default={"fp32": 70.0, "fp16": 30.0, "q8": 15.0, "q4f16": 6.0, "q4": 6.0}
+        default={"fp32": 80.0, "fp16": 30.0, "q8": 15.0, "q4f16": 6.0, "q4": 6.0}
     )
 
 

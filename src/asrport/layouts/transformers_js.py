@@ -30,7 +30,7 @@ def refusals(target: Target) -> dict[str, bool]:
     return front_end_refusals(target) | {
         "it runs CTC models only; a hybrid can use --head ctc": spec.head.kind != "ctc",
         "it always normalises features, and this model takes them raw": not spec.features.normalize,
-        "it decodes the padding frame that causal subsampling adds": spec.encoder.causal_subsampling,
+        "it would decode causal subsampling's padding frame": spec.encoder.causal_subsampling,
         "its tokenizer cannot hold the same piece twice": len(set(pieces)) < len(pieces),
         "it needs a free length and batch size, and does not stream": bool(
             recipe.fixed_frames or recipe.batch_size or recipe.streaming

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import IO, Any
 
 import torch
 import yaml
@@ -31,10 +31,10 @@ class Archive:
         self.source, self.file, self.label = source, file, file or source.name
         self.members: dict[str, bytes] = {}
         if file:
-            for name, tar, member in self._walk():
+            for name, content in self._walk():
                 if name != WEIGHTS:
                     with self._reading():
-                        self.members[name] = tar.extractfile(member).read()  # type: ignore[union-attr]
+                        self.members[name] = content.read()
         self.names = list(self.members) if file else source.names
 
     @contextmanager
@@ -48,7 +48,7 @@ class Archive:
                 "Download or save it again."
             ) from None
 
-    def _walk(self) -> Iterator[tuple[str, tarfile.TarFile, tarfile.TarInfo]]:
+    def _walk(self) -> Iterator[tuple[str, IO[bytes]]]:
         other_bytes = 0
         with self._reading(), tarfile.open(self.source.use(str(self.file))) as tar:
             for count, member in enumerate(tar):
@@ -66,8 +66,8 @@ class Archive:
                         f"{MAX_WEIGHT_BYTES // 10**9} GB of weights, "
                         f"{MAX_OTHER_BYTES // 10**6} MB of other files."
                     )
-                if member.isfile():
-                    yield path.name, tar, member
+                if member.isfile() and (content := tar.extractfile(member)):
+                    yield path.name, content
 
     def read(self, name: str) -> bytes:
         if name not in self.names:
@@ -88,10 +88,10 @@ class Archive:
     def weights_path(self, scratch: Path) -> Path:
         if not self.file:
             return self.source.use(WEIGHTS)
-        for name, tar, member in self._walk():
+        for name, content in self._walk():
             if name == WEIGHTS:
                 with self._reading(), (scratch / WEIGHTS).open("wb") as target:
-                    shutil.copyfileobj(tar.extractfile(member), target, 1 << 22)  # type: ignore[misc]
+                    shutil.copyfileobj(content, target, 1 << 22)
                 return scratch / WEIGHTS
         raise SourceError(f"{self.label} has no {WEIGHTS}.")
 

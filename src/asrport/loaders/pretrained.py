@@ -127,9 +127,9 @@ def _head_spec(config: Any, generation: dict[str, Any]) -> HeadSpec:
 
 
 def _vocabulary(tokenizer: Tokenizer, head: HeadSpec) -> Vocabulary:
-    pieces = [tokenizer.id_to_token(index) for index in range(head.classes)]
+    pieces = [tokenizer.id_to_token(index) or "" for index in range(head.classes)]
     pieces[head.blank_id] = pieces[head.blank_id] or "<blank>"
-    if None in pieces or tokenizer.get_vocab_size() > head.classes + 1:
+    if "" in pieces or tokenizer.get_vocab_size() > head.classes + 1:
         size = tokenizer.get_vocab_size()
         refuse([f"the tokenizer has {size} pieces and the model {head.classes} outputs"])
     added = tokenizer.get_added_tokens_decoder()
@@ -174,7 +174,7 @@ def read_pretrained(source: Source, head: str | None, context: Context | None) -
     vocabulary_json = json.dumps(_read_json(source, "tokenizer.json"))
     try:
         config = transformers.CONFIG_MAPPING[str(model_type)].from_dict(settings)
-        extractor = transformers.ParakeetFeatureExtractor.from_dict(front_end)
+        extractor: Any = transformers.ParakeetFeatureExtractor.from_dict(front_end)
         tokenizer = Tokenizer.from_str(vocabulary_json)
     except Exception as error:  # the three libraries share no narrower type
         raise SourceError(f"transformers cannot read {source.name}'s settings: {error}") from None

@@ -35,6 +35,11 @@ from asrport.validate import fixture
 from asrport.variants.catalog import VARIANTS
 
 _SIDECAR_BYTES = 20 * 10**6
+# The files, or the starts of their names, that each validation writes anew.
+_RESULTS = (
+    *(pages.CARD, pages.PLOT, pages.REPORT, parity_file.PREFIX),
+    *(fixture.EXPECTED, fixture.FEATURES, fixture.MASK, fixture.ENCODED),
+)
 
 
 @contextmanager
@@ -185,9 +190,7 @@ def validate_bundle(
     read_manifest(folder)
     with _disk_errors(), staging(folder) as stage, open_cache() as cache:
         manifest = read_manifest(folder)
-        results = (pages.CARD, pages.PLOT, pages.REPORT, parity_file.PREFIX)
-        results += (fixture.EXPECTED, fixture.FEATURES, fixture.MASK, fixture.ENCODED)
-        kept = [file for file in manifest.files if not file.path.startswith(results)]
+        kept = [file for file in manifest.files if not file.path.startswith(_RESULTS)]
         require_intact(folder, file_faults(folder, kept))
         if source is None and manifest.source.repo is None:
             raise SourceError(

@@ -65,7 +65,7 @@ def list_recipes() -> dict[str, Recipe]:
 
 
 def is_pinned(repo: str | None, revision: str | None) -> bool:
-    """Only our own recipes vouch for a commit's code: anyone can write a recipe that pins theirs."""
+    """Only our own recipes vouch for a commit's code: anyone can write one that pins theirs."""
     pins = {(recipe.source.location, recipe.source.revision) for recipe in list_recipes().values()}
     return revision is not None and (repo, revision) in pins
 

@@ -21,7 +21,7 @@ from asrport.progress import Progress
 from asrport.speech.clips import ClipSet, clips_key
 
 # Means and ranges settle on little speech. Covariances of 4096 channels need all they can get.
-RANGE_SECONDS, COVARIANCE_SECONDS = 100, 900
+RANGE_SECONDS, COVARIANCE_SECONDS = 80, 900
 
 
 class VariantWeights:
@@ -68,7 +68,8 @@ class VariantWeights:
     @cached_property
     def _ranges(self) -> Path:
         def build(folder: Path) -> None:
-            peaks, arrays = {}, {}
+            peaks: dict[str, float] = {}
+            arrays = {}
             for measured in self._measure(RANGE_SECONDS, False, "Calibrating"):
                 peaks |= measured.peaks
                 for name, moments in measured.moments.items():

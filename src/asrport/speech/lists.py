@@ -61,23 +61,26 @@ def _key(name: str) -> str:
 def _table_rows(path: Path) -> Iterator[tuple[int, Row]]:
     """The header is the first line that names an audio column; it also tells the delimiter."""
     lines = io.StringIO(read_text(path), newline=None).readlines()
-    for skipped, line in enumerate(lines[:20]):
+    for number, line in enumerate(lines[:20], 1):
         delimiter = max("\t,;|", key=line.count)
         header = [_key(cell.strip(' "\n')) for cell in line.split(delimiter)]
         if set(header) & set(PATH_KEYS):
+            header_line = number
             break
     else:
         raise AudioError(f"{path}, line 1: no column is named one of {', '.join(PATH_KEYS)}.")
     # Common Voice's TSV files do not quote: a sentence can open a quote that it never closes.
     unquoted = delimiter == "\t" and '"' not in line
-    quoting = csv.QUOTE_NONE if unquoted else csv.QUOTE_MINIMAL
-    body = lines[skipped + 1 :]
     reader = csv.reader(
-        body, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True
-    )  # type: ignore[arg-type]
+        lines[header_line:],
+        delimiter=delimiter,
+        quoting=csv.QUOTE_NONE if unquoted else csv.QUOTE_MINIMAL,
+        skipinitialspace=True,
+        strict=True,
+    )
     try:
         for cells in reader:
-            number = skipped + 1 + reader.line_num
+            number = header_line + reader.line_num
             if "".join(cells[len(header) :]).strip():
                 raise AudioError(
                     f"{path}, line {number}: {len(cells)} fields under {len(header)} column names. "
@@ -86,7 +89,7 @@ def _table_rows(path: Path) -> Iterator[tuple[int, Row]]:
             if "".join(cells).strip():
                 yield number, dict(zip(header, cells, strict=False))
     except csv.Error as error:
-        raise AudioError(f"{path}, line {skipped + 1 + reader.line_num}: {error}.") from None
+        raise AudioError(f"{path}, line {header_line + reader.line_num}: {error}.") from None
 
 
 def first_of(row: Row, keys: Iterable[str]) -> str | None:

@@ -22,6 +22,9 @@ from asrport.validate.observations import Piece
 
 # Two float32 runs of a deep encoder move a score by up to about this much.
 TIE_MARGIN = 5e-4
+# A float32 FFT gets a bin this far below the loudest right to about 1e-4, and deeper ones worse.
+RESOLVED_POWER_RATIO = 1e6
+_UNUSABLE = 1e9
 
 
 class FrontEndCheck:
@@ -35,33 +38,37 @@ class FrontEndCheck:
             folder, interface.preprocessor, CPU_PROVIDER, None
         )
 
+    def _rounding_discount(self, samples: Array) -> Array:
+        """[frames, mels]: 1, or less where the source's own float32 rounding is magnified.
+
+        That is in a bin far below its frame's loudest, and in a nearly constant one if normalised.
+        """
+        stream = MelStream(self.front_end)
+        mel = np.concatenate([stream.feed(samples), stream.finish()])
+        depth = mel.max(1, keepdims=True) - mel - np.log(RESOLVED_POWER_RATIO)
+        discount: Array = np.exp(-depth.clip(min=0) / 2)
+        return discount * mel.std(0).clip(max=1) if self.spec.normalize else discount
+
     def error(self, piece: Piece) -> float:
         """The source pads with zeros, so a reflecting front end is checked away from the edges."""
         spec, valid = self.spec, piece.valid_frames
         ours, our_valid = self.front_end(piece.samples)
         if our_valid != valid:
-            return 1e9
-        source = piece.features[:valid]
+            return _UNUSABLE
+        source, ours = piece.features[:valid], ours[:valid]
         edge = -(-spec.fft_samples // 2 // spec.hop_samples) if spec.pad_mode == "reflect" else 0
         if edge and spec.normalize:  # there the edges move every frame's statistics
-            errors, expected = [self.zero_padded(piece.samples)[0][:valid] - source], ours[:valid]
+            errors, expected = [self.zero_padded(piece.samples)[0][:valid] - source], ours
         else:
-            errors, expected = [(ours[:valid] - source)[edge : valid - edge]], source
+            errors, expected = [ours - source], source
         if self.graph:
             feed = {
                 "waveforms": piece.samples[None],
                 "waveform_lengths": np.array([len(piece.samples)]),
             }
-            found = self.graph(feed)["features"][0, :valid]
-            errors.append((found - expected)[edge : valid - edge])
-        # Normalising a nearly constant bin magnifies float32's rounding, the source's own too.
-        gain = (
-            np.minimum(MelStream(self.front_end).feed(piece.samples).std(0), 1)
-            if spec.normalize
-            else 1
-        )
-        worst = max(float(np.abs(error * gain).max(initial=0)) for error in errors)
-        return worst if all(np.isfinite(error).all() for error in errors) else 1e9
+            errors.append(self.graph(feed)["features"][0, :valid] - expected)
+        weighted = (np.abs(errors) * self._rounding_discount(piece.samples))[:, edge : valid - edge]
+        return float(np.nan_to_num(weighted.max(initial=0), nan=_UNUSABLE, posinf=_UNUSABLE))
 
 
 def source_decoding(pieces: Sequence[Piece]) -> Decoding:
@@ -98,7 +105,7 @@ def _forced_scores(engine: Engine, source: Observation) -> Array:
         if token != engine.head.blank_id:
             frame, emitted = int(source.frames[emitted]), emitted + 1
         *scores, following = engine.step(source.encoded[frame], state)
-        rows.append(np.concatenate(scores))  # type: ignore[arg-type]
+        rows.append(np.concatenate(scores))
         if token != engine.head.blank_id:
             state = following | {"token": np.array([[token]])}
         frame += int(duration)

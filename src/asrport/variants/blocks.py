@@ -6,18 +6,20 @@ from torch import Tensor
 from torch.nn import functional
 
 from asrport.contract.weights import Measured, Tensors
-from asrport.variants.conditioning import LayerWeights
+from asrport.variants.conditioning import AFTER_ACTIVATION, FED_BY, LayerWeights
 
 BITS, NEEDS_COVARIANCE = 4, True
 BLOCK = 64
-BALANCE = 0.5
-DAMPING = 0.1
+BALANCE = 0.25
+# Far above the usual 0.01: real speech wakes channels that calibration leaves quiet.
+DAMPING = 0.3
 MAX_LEVELS = 15
 
 
 def _blocks(weight: Tensor) -> Tensor:
     """[K, N] to [blocks, BLOCK, N], the last block filled with zeros."""
-    return functional.pad(weight, (0, 0, 0, -len(weight) % BLOCK)).unflatten(0, (-1, BLOCK))
+    filled = functional.pad(weight, (0, 0, 0, -len(weight) % BLOCK))
+    return filled.reshape(-1, BLOCK, weight.shape[1])
 
 
 def _storable(scales: Tensor) -> Tensor:
@@ -113,7 +115,7 @@ def quantize_layer(measured: Measured) -> Tensors:
     layer.centre()
     if not gridded:
         layer.balance(BALANCE)
-        layer.rotate()
+        layer.rotate(AFTER_ACTIVATION + tuple(FED_BY))
     for name, site in layer.sites.items():
         assert site.covariance is not None
         fitted = (

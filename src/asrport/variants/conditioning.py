@@ -15,7 +15,7 @@ from asrport.contract.weights import Measured, Tensors
 ROTATION_BLOCK = 32
 # The projection, and the tensors whose last axis ends in the channels that it reads. Attention
 # averages the values with weights that sum to one, so a shift or scale of theirs passes through.
-_FED_BY = {
+FED_BY = {
     "ff1.up": "ff1.norm",
     "attention.out": "attention.qkv",
     "attention.qkv": "attention.norm",
@@ -23,7 +23,7 @@ _FED_BY = {
     "ff2.up": "ff2.norm",
 }
 # These follow a SiLU, through which nothing can be folded, and their inputs are spiky.
-_AFTER_ACTIVATION = ("ff1.down", "conv.down", "ff2.down")
+AFTER_ACTIVATION = ("ff1.down", "conv.down", "ff2.down")
 
 
 @dataclass
@@ -57,7 +57,7 @@ class LayerWeights:
             )
 
     def centre(self) -> None:
-        for name, feeder in _FED_BY.items():
+        for name, feeder in FED_BY.items():
             site = self.sites[name]
             self.tensors[f"{feeder}.bias"][-len(site.mean) :] -= site.mean
             self.tensors[f"{name}.bias"] += site.mean @ site.weight
@@ -65,7 +65,7 @@ class LayerWeights:
 
     def balance(self, strength: float) -> None:
         """Moves `strength` of the differences between channels from the input to the weight."""
-        for name, feeder in _FED_BY.items():
+        for name, feeder in FED_BY.items():
             site = self.sites[name]
             deviation = _floored(site.variance.sqrt())
             spread = deviation**strength / _floored(site.weight.norm(dim=1)) ** (1 - strength)
@@ -77,7 +77,7 @@ class LayerWeights:
             if site.covariance is not None:
                 site.covariance = site.covariance / torch.outer(spread, spread)
 
-    def rotate(self, names: tuple[str, ...] = _AFTER_ACTIVATION) -> None:
+    def rotate(self, names: tuple[str, ...]) -> None:
         for site in (self.sites[name] for name in names):
             site.rotation = matrix = hadamard(math.gcd(ROTATION_BLOCK, len(site.weight)))
             site.weight, site.mean = (

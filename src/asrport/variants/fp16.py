@@ -79,7 +79,7 @@ def to_fp16(model: ir.Model, fp32_scopes: Collection[str]) -> ir.Model:
             _restore_input(editor, value)
     for index, value in enumerate(list(graph.outputs)):
         if value.dtype == _HALF:
-            name, value.name = value.name, f"{value.name}_fp16"
+            name, value.name = str(value.name), f"{value.name}_fp16"
             graph.outputs[index] = wide = editor.cast(value, _FLOAT)
             wide.name, wide.shape = name, value.shape
     # The converter leaves round trips through fp16 between nodes that it was told to keep in fp32.

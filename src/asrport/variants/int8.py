@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from asrport.contract.weights import Measured, Tensors
-from asrport.variants.conditioning import LayerWeights
+from asrport.variants.conditioning import AFTER_ACTIVATION, LayerWeights
 
 BITS, NEEDS_COVARIANCE = 8, False
 BALANCE = 0.5
@@ -25,7 +25,7 @@ def quantize_layer(measured: Measured) -> Tensors:
     layer = LayerWeights(measured)
     layer.centre()
     layer.balance(BALANCE)
-    layer.rotate()
+    layer.rotate(AFTER_ACTIVATION)
     for name, site in layer.sites.items():
         values, scales = quantize_columns(site.weight)
         layer.store(name, {"int8": values.to(torch.int8), "scales": scales})

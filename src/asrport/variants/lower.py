@@ -56,7 +56,7 @@ class _Lowering(Editor):
         return op("Mul", product, op("Unsqueeze", steps, axis))
 
     def sinusoid_product(self, name: str, sinusoids: ir.Value) -> ir.Value:
-        """In standard operators, since onnxruntime folds no others when their inputs are constant."""
+        """In standard operators, since onnxruntime folds no others into constants."""
         op, centre, step = self.op, self.constant(128, np.uint8), self.real(1 / 127)
         quantized = op("QuantizeLinear", sinusoids, step, centre, dtype=_UINT8)
         sums = op(
