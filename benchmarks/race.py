@@ -7,6 +7,7 @@ may be OURS:STOCK, as in q4:q4f16. Sessions have default options but for the thr
 decoding is the card's plain greedy loop.
 """
 
+import hashlib
 import json
 import sys
 import time
@@ -114,11 +115,21 @@ class Race:
         seconds, tokens = side.run(*features)
         return seconds, self.speller.text(Emission(token, 0, 1, 1) for token in tokens)
 
+    def fp32_texts(self, clips):
+        """Kept in the stock folder, since they take longer than the race itself."""
+        path, exact = Path(self.folders[1], "fp32-texts.json"), None
+        known = json.loads(path.read_bytes()) if path.exists() else {}
+        keys = [hashlib.sha256(samples).hexdigest() for samples in clips]
+        for key, samples in zip(keys, clips, strict=True):
+            if key not in known:
+                exact = exact or Contestant(self.folders[0], "fp32", self.head)
+                known[key] = self.timed_text(exact, self.front_end(samples))[1]
+        path.write_text(json.dumps(known))
+        return [known[key] for key in keys]
+
     def on_speech(self, sets, variants):
         features = {name: list(map(self.front_end, clips)) for name, clips in sets.items()}
-        exact = Contestant(self.folders[0], "fp32", self.head)
-        truth = {n: [self.timed_text(exact, f)[1] for f in clips] for n, clips in features.items()}
-        del exact
+        truth = {name: self.fp32_texts(clips) for name, clips in sets.items()}
         for variant in variants:
             sides = self.sides(variant)
             for name, clips in features.items():

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import shutil
+from types import SimpleNamespace
 
 import av
 import numpy as np
@@ -68,6 +69,21 @@ def test_audio_formats(tmp_path, name, subtype, rate, channels, floor):
     found = read(tmp_path / name)
     assert abs(len(found) - len(SPEECH)) < 160
     assert likeness(found) > floor
+
+
+@pytest.mark.parametrize(("kind", "codec"), [("mp3", "libmp3lame"), ("flac", "flac")])
+def test_a_piped_file_with_no_length_in_its_header_is_read_whole(tmp_path, kind, codec):
+    samples = np.concatenate([SPEECH, np.zeros(160_000, np.float32)])
+    path = tmp_path / "caf\udce9.raw"
+    with (
+        path.open("wb") as file,
+        av.open(SimpleNamespace(write=file.write), "w", kind) as container,
+    ):
+        stream = container.add_stream(codec, rate=16000, layout="mono", options={"abr": "1"})
+        frame = av.AudioFrame.from_ndarray(samples[None], "fltp", "mono")
+        frame.sample_rate = 16000
+        container.mux(stream.encode(frame) + stream.encode())
+    assert len(read(path)) == pytest.approx(len(samples), abs=2500)
 
 
 def test_m4a(tmp_path):

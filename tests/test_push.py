@@ -121,6 +121,12 @@ def test_only_force_publishes_an_unproven_bundle(hub, push, own_bundle, status, 
     assert "NOTICE: missing" in push("--force", ok=False)
 
 
+def test_a_push_does_not_replace_another_models_files(hub, push):
+    hub.host(REPO, {"config.json": b"{}", "README.md": b"theirs"})
+    assert "has its own config.json" in push(ok=False)
+    assert len(hub.repos[REPO].commits) == 1
+
+
 def test_a_dry_run_needs_no_login_or_network(hub, push):
     assert "onnx/encoder_model.onnx_data" in push("--dry-run", env={"HF_TOKEN": ""})
     assert not hub.requests

@@ -125,9 +125,11 @@ def test_a_folder_that_is_not_a_bundle_is_left_alone(source, export, tmp_path, n
 def test_a_users_files_and_edits_survive_and_our_stale_ones_go(own_bundle, source, export):
     (own_bundle / "onnx/mine.onnx").write_text("mine")
     (own_bundle / "README.md").write_text("my card")
+    (own_bundle / ".git/refs").mkdir(parents=True)
     export(source("tdt"), own_bundle, variants="fp32")
     assert (own_bundle / "onnx/mine.onnx").read_text() == "mine"
     assert (own_bundle / "README.md.edited").read_text() == "my card"
+    assert (own_bundle / ".git/refs").is_dir()
     assert not list(own_bundle.glob("onnx/*q4*"))
     asrport.verify_bundle(own_bundle)
 

@@ -17,7 +17,7 @@ from asrport.contract.model import FeatureSpec, HeadSpec
 from asrport.contract.recipe import Gates
 from asrport.contract.report import ClipResult, Comparison, Decoding
 from asrport.contract.source import Observation
-from asrport.errors import GateError, SourceError
+from asrport.errors import GateError, OptionError, SourceError
 from asrport.recipes import weights
 from asrport.speech.clips import ClipSet
 from asrport.speech.sets import built_in
@@ -39,6 +39,7 @@ SENTENCE = " ".join(f"word{n}" for n in range(20))
         ("мой", "мои", 1, 1),
         ("می\u200cرویم، کتاب ۱۲؟", "ميرويم كِتاب 12", 3, 0),
         ("किताब", "कताब", 1, 1),
+        ("今日は晴れ", "今日は雨", 5, 2),
         ("one two", "", 2, 2),
         ("", "one", 0, 1),
     ],
@@ -165,6 +166,8 @@ def test_a_failed_gate_exits_non_zero(source, clips, tmp_path):
     assert "q8: its SNR" in failed.stderr
     assert "FAILED" in failed.stdout
     assert not (tmp_path / "out/strict").exists()
+    with pytest.raises(OptionError, match="failed on supplied clips"):
+        asrport.validate_bundle(tmp_path / "out/strict.failed", source=source("tdt"))
 
 
 def test_validate_completes_an_unvalidated_bundle(source, export, clips, tmp_path):

@@ -117,11 +117,9 @@ def test_the_manifest_describes_the_quantized_graph(bundle):
     assert found.share == pytest.approx(sum(p["K"] * p["N"] for p in products) / total, abs=1e-3)
 
 
-@pytest.mark.parametrize(("decoder", "variant"), [("fp32", "q8"), ("q8", "fp32")])
+@pytest.mark.parametrize(("decoder", "variant"), [("fp32", "q8"), ("q8", "q4")])
 def test_decoder_option_overrides_the_variant(source, export, tmp_path, decoder, variant):
-    made = export(
-        source("tdt"), tmp_path / "out", variants=variant, decoder=decoder, validate=False
-    )
+    made = export(source("tdt"), tmp_path / "out", variants=["fp32", variant], decoder=decoder)
     path = made.folder / made.manifest.interface.graphs[variant][1].path
     assert ("MatMulNBits" in {node.op_type for node in onnx.load(path).graph.node}) == (
         decoder == "q8"

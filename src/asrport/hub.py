@@ -15,6 +15,7 @@ ATTEMPTS = 4
 _Result = TypeVar("_Result")
 _FAILURES = (
     httpx2.HTTPError,
+    ConnectionError,
     errors.HfHubHTTPError,
     errors.LocalEntryNotFoundError,
     errors.OfflineModeIsEnabled,
@@ -50,7 +51,13 @@ def _status(failure: BaseException) -> int | None:
 def _is_passing(error: BaseException) -> bool:
     failure = _failure(error)
     status = failure and _status(failure)
-    return isinstance(failure, httpx2.TransportError) or status in (429, 500, 502, 503, 504)
+    return isinstance(failure, httpx2.TransportError | ConnectionError) or status in (
+        429,
+        500,
+        502,
+        503,
+        504,
+    )
 
 
 def with_retries(call: Callable[[], _Result]) -> _Result:
@@ -72,9 +79,14 @@ def hub_errors(action: str) -> Iterator[None]:
             raise
         if isinstance(failure, errors.LocalTokenNotFoundError):
             cause = "you are not logged in. Run `hf auth login`, or set HF_TOKEN"
+        elif str(error).startswith("Invalid metadata"):
+            cause = f"{' '.join(str(error).split())} Correct the recipe's license or languages"
         elif status := _status(failure):
             advice = _ADVICE.get(status, "the Hub failed. Run the command again")
             cause = f"{advice} (HTTP {status})"
         else:
-            cause = f"the Hub cannot be reached ({type(failure).__name__}). Check the connection"
+            cause = (
+                f"the Hub cannot be reached ({type(failure).__name__}). Check the connection; "
+                "HF_HUB_OFFLINE=1 uses what is already downloaded"
+            )
         raise HubError(f"Cannot {action}: {cause}.") from None

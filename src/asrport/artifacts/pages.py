@@ -55,6 +55,7 @@ def _card_header(manifest: Manifest) -> str:
     settings, kind = manifest.settings, manifest.interface.model.head.kind
     metadata = {
         "license": settings.license,
+        **manifest.source.license_terms,
         "language": list(settings.languages),
         "base_model": manifest.source.repo,
         "base_model_relation": manifest.source.repo and "quantized",

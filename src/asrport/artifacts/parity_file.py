@@ -13,6 +13,7 @@ def parity_file(report: Report, clips: Sequence[ClipResult], variant: str) -> tu
     rows, similarities = [], []
     for clip in clips:
         found, source = clip.variants[variant], clip.source
+        tied = found.exact and not found.same_tokens
         similarities.append(SequenceMatcher(None, source.text, found.text, autojunk=False).ratio())
         rows.append(
             {
@@ -22,7 +23,8 @@ def parity_file(report: Report, clips: Sequence[ClipResult], variant: str) -> tu
                 "source_text": source.text,
                 "onnx_text": found.text,
                 "onnx_text_from_audio": found.audio_text,
-                "exact_match": found.text == source.text,
+                "exact_match": found.text == source.text or tied,
+                "differs_by_a_tie": tied,
                 "char_similarity": similarities[-1],
                 "argmax_steps": len(source.tokens),
                 "argmax_steps_equal": found.equal_steps,

@@ -99,6 +99,13 @@ def _commit(
     changed = {r.path: r.bytes for r in records if not _is_same(folder, r, remote.get(r.path))}
     if not changed and not removed:
         return f"{api.endpoint}/{repo}", parent, {}, []
+    # A card is the exception: a repository made on the website starts with an empty one.
+    theirs = sorted(changed.keys() & remote.keys() - {*previous, MANIFEST_NAME, "README.md"})
+    if theirs and not create_pr:
+        raise HubError(
+            f"{repo} has its own {', '.join(theirs)}, which this push would replace. "
+            "Choose another repository, or pass --create-pr."
+        )
     additions = [CommitOperationAdd(path, folder / path) for path in changed]
     # The repository's own .gitignore could otherwise drop files that the manifest lists.
     api.preupload_lfs_files(

@@ -59,6 +59,9 @@ def _carry_over(old: Path, new: Path) -> None:
             while name in listed or os.path.lexists(new / name):
                 name += EDITED_SUFFIX
             link_or_copy(source, new / name)
+    for folder in old.rglob("*/"):  # git, for one, needs its empty folders
+        if not folder.is_symlink() and not any(folder.iterdir()):
+            (new / folder.relative_to(old)).mkdir(parents=True, exist_ok=True)
 
 
 def _flush(folder: Path) -> None:
@@ -112,9 +115,10 @@ def require_space(folder: Path, needed_bytes: int) -> None:
 def staging(target: Path) -> Iterator[Staging]:
     """Holds the target's lock and an empty folder, which is gone afterwards whatever happens."""
     target = target.resolve()
-    if Path.cwd().is_relative_to(target):
+    if Path.cwd().is_relative_to(target) or os.path.ismount(target):
         raise BundleError(
-            f"{target} is the working directory, which cannot be replaced from inside."
+            f"{target} holds the working directory or is a mount point, so it cannot be replaced "
+            "whole. Use a folder inside it, or run from outside."
         )
     target.parent.mkdir(parents=True, exist_ok=True)
     try:

@@ -6,7 +6,7 @@ from pathlib import Path
 _PACKAGE = Path(__file__).parents[1]
 _HEADER = '''"""Transcribes audio with this bundle: python {name} BUNDLE AUDIO... [--variant NAME]
 
-Needs: pip install numpy onnxruntime soundfile soxr (and av, for M4A).
+Needs: pip install numpy onnxruntime soundfile soxr (and av, for MP3 and M4A).
 This is asrport's own client, which validation ran, joined into one file. Licence: Apache-2.0.
 """
 '''

@@ -55,7 +55,7 @@ def _with_table(run: Callable[[], Any]) -> Path:
 @click.option(
     "--variants", metavar="LIST", help="Of fp32,fp16,q8,q4f16,q4, or all. Default: fp32,q8."
 )
-@click.option("--decoder", type=click.Choice(["fp32", "q8"]), help="Default: q8 if quantized.")
+@click.option("--decoder", type=click.Choice(["fp32", "q8"]), help="In the quantized variants.")
 @click.option("--layout", metavar="NAME", help="native, onnx-asr, sherpa-onnx or transformers-js.")
 @options.checkpoint
 @click.option("--fixed-frames", type=int, metavar="N", help="Fix the number of feature frames.")

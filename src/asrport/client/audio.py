@@ -25,8 +25,11 @@ def _sndfile_blocks(
 
 
 def _ffmpeg_blocks(path: Path, offset_seconds: float) -> Iterator[tuple[Array, int]]:
-    """For M4A and the other containers that libsndfile does not know."""
-    import av
+    """For MP3, M4A and the other containers that libsndfile does not know."""
+    try:
+        import av
+    except ImportError:  # a bundle's own client can run without it
+        raise AudioError("this format needs `pip install av`") from None
 
     # Naming the formats keeps FFmpeg from following a playlist to other files or to URLs.
     options = {"format_whitelist": "mov,mp4,m4a,aac,matroska,webm,mp3,ogg,flac,wav"}
@@ -62,10 +65,16 @@ def mono_blocks(blocks: Iterable[tuple[Array, int]], rate: int) -> Iterator[Arra
 def _decoded_blocks(path: Path, offset_seconds: float) -> Iterator[tuple[Array, int]]:
     if path.stat().st_size == 0:
         raise AudioError("the file is empty")
-    try:
-        return _sndfile_blocks(soundfile.SoundFile(path), offset_seconds)
-    except soundfile.LibsndfileError:
-        return _ffmpeg_blocks(path, offset_seconds)
+    with path.open("rb") as file:
+        try:
+            sound = soundfile.SoundFile(file.fileno(), closefd=False)
+        except soundfile.LibsndfileError:
+            sound = None
+        # libsndfile stops an MP3 at a length that it only estimates, and needs a FLAC's in advance.
+        if sound and sound.format != "MP3" and sound.frames < 2**62:
+            yield from _sndfile_blocks(sound, offset_seconds)
+        else:
+            yield from _ffmpeg_blocks(path, offset_seconds)
 
 
 def file_blocks(path: Path, rate: int, offset_seconds: float = 0.0) -> Iterator[Array]:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, ValidationError
 
 VariantName = Literal["fp32", "fp16", "q8", "q4f16", "q4"]
 VARIANT_NAMES: tuple[VariantName, ...] = ("fp32", "fp16", "q8", "q4f16", "q4")
@@ -28,10 +28,10 @@ class Gates(Settings):
     """Word error rates are fractions. `min_snr_db` applies where words cannot be judged."""
 
     max_feature_error: float = 5e-4
-    max_drift: dict[VariantName, float] = Field(
+    max_drift: dict[VariantName, NonNegativeFloat] = Field(
         default={"fp32": 0.0, "fp16": 0.01, "q8": 0.025, "q4f16": 0.03, "q4": 0.03}
     )
-    max_wer_increase: float = 0.02
+    max_wer_increase: NonNegativeFloat = 0.02
     min_snr_db: dict[VariantName, float] = Field(
         default={"fp32": 80.0, "fp16": 30.0, "q8": 15.0, "q4f16": 6.0, "q4": 6.0}
     )

@@ -1,6 +1,6 @@
 """Where a model came from, and what its own code makes of a clip."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from asrport.contract.weights import Array
@@ -21,6 +21,8 @@ class Provenance:
     restricted: bool = False
     license: str | None = None
     languages: tuple[str, ...] = ()
+    # The card's license_name and license_link, which say what a licence of `other` is.
+    license_terms: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -95,10 +95,10 @@ class StreamingEncoder(Encoder):
         conv_cache: Tensor,
         cache_lengths: Tensor,
     ) -> tuple[Tensor, ...]:
-        # A stream's first windows open with zeros, which no log-mel frame is: they are padding.
-        factor = self.spec.subsampling_factor
-        lead = features[:, : LEAD_FRAMES * factor].unflatten(1, (LEAD_FRAMES, factor))
-        start = torch.where(lead.abs().amax((2, 3)) > 0, 0, factor).sum(1)
+        # A stream's first window opens with zeros, which no log-mel frame is: they are padding.
+        # As in NeMo, the zeros that a one-frame chunk's second window still has are not.
+        lead = LEAD_FRAMES * self.spec.subsampling_factor
+        start = torch.where(features[:, :lead].abs().amax((1, 2)) > 0, 0, lead)
         frames, lengths = self.subsampling(features, lengths, start)
         frames, lengths = frames[:, LEAD_FRAMES:], (lengths - LEAD_FRAMES).clamp(min=0)
         left, chunk = attention_cache.shape[2], frames.shape[1]

@@ -1,5 +1,7 @@
 """Tells a source's format by its files, and hands it to that format's reader."""
 
+import re
+
 from asrport.cache import Cache
 from asrport.contract.recipe import Recipe, SourceRef
 from asrport.errors import SourceError
@@ -28,6 +30,18 @@ def _archive_name(source: Source, wanted: SourceRef) -> str | None:
     return archives[0] if archives else source.name if is_lone_file else None
 
 
+def _is_transformers(source: Source, recipe: Recipe) -> bool:
+    """Where a repository has a `.nemo` too, that serves what its transformers files cannot."""
+    has_weights = any(name.startswith("model.safetensors") for name in source.names)
+    if "config.json" not in source.names or not has_weights or recipe.source.file in source.names:
+        return False
+    if not any(name.lower().endswith(".nemo") for name in source.names):
+        return True
+    kinds = {"ctc": "ctc", "transducer": "tdt|rnnt", None: "ctc|tdt|rnnt"}[recipe.head]
+    config = source.locate("config.json").read_text("utf-8", errors="replace")
+    return bool(re.search(f'"parakeet_({kinds})"', config)) and recipe.context is None
+
+
 def read_checkpoint(source: Source, recipe: Recipe, cache: Cache, trusted: bool) -> Checkpoint:
     """The readers are imported late: each pulls in libraries that the others do not need."""
     wanted, choice = recipe.source, (recipe.head, recipe.context)
@@ -44,8 +58,7 @@ def read_checkpoint(source: Source, recipe: Recipe, cache: Cache, trusted: bool)
             )
         processor = open_repo(wanted.processor, wanted.processor_revision)
         return read_bark(source, processor, cache, *choice)
-    has_weights = any(name.startswith("model.safetensors") for name in source.names)
-    if "config.json" in source.names and has_weights and wanted.file not in source.names:
+    if _is_transformers(source, recipe):
         from asrport.loaders.pretrained import read_pretrained
 
         return read_pretrained(source, *choice)
@@ -64,4 +77,4 @@ def read_checkpoint(source: Source, recipe: Recipe, cache: Cache, trusted: bool)
                 f"{file} has SHA256 {source.hashes[file]}, and the recipe pins {wanted.sha256}. "
                 "To export this archive all the same, pass it with --source."
             )
-    return read_nemo(nemo_archive.Archive(source, file), cache.scratch, *choice)
+    return read_nemo(nemo_archive.Archive(source, file), cache.scratch, recipe)

@@ -10,11 +10,11 @@ import torch
 from sentencepiece import SentencePieceProcessor
 
 from asrport.contract.model import HeadSpec, ModelSpec, Vocabulary
+from asrport.contract.recipe import Recipe
 from asrport.errors import SourceError
 from asrport.loaders import nemo_config
 from asrport.loaders.checkpoint import (
     Checkpoint,
-    Context,
     Loaded,
     choose_context,
     choose_head,
@@ -52,7 +52,8 @@ def _tokenizers(config: dict[str, Any], problems: list[str]) -> list[Section]:
 def _tokenizer_member(archive: Archive, section: Section) -> str:
     """Newer archives say `nemo:<hash>_tokenizer.model`; older ones keep the trainer's path."""
     name = re.split(r"[:/\\]", str(section.get("model_path") or "tokenizer.model"))[-1]
-    return next((member for member in archive.names if member.endswith(f"_{name}")), name)
+    prefixed = (member for member in archive.names if member.endswith(f"_{name}"))
+    return name if name in archive.names else max(prefixed, default=name)
 
 
 def _vocabulary(config: dict[str, Any], models: list[bytes]) -> Vocabulary:
@@ -70,7 +71,8 @@ def _vocabulary(config: dict[str, Any], models: list[bytes]) -> Vocabulary:
             pieces.append(processor.id_to_piece(index))
             scores.append(processor.get_score(index))
     if not models:
-        labels = config.get("labels") or Section(config, "decoder", []).get("vocabulary") or []
+        # After change_vocabulary(), a CTC model's `labels` is still the old alphabet.
+        labels = Section(config, "decoder", []).get("vocabulary") or config.get("labels") or []
         pieces = [str(label).replace(" ", "▁") for label in labels]
     special = special_ids(pieces, [*declared, len(pieces)])
     unknown = pieces.index("<unk>") if "<unk>" in pieces else None
@@ -88,9 +90,7 @@ def _tensors(state: dict[str, torch.Tensor], head: str) -> CheckpointTensors:
     return CheckpointTensors(shapes, kept.__getitem__)
 
 
-def read_nemo(
-    archive: Archive, scratch: Path, head: str | None, context: Context | None
-) -> Checkpoint:
+def read_nemo(archive: Archive, scratch: Path, recipe: Recipe) -> Checkpoint:
     config = archive.config()
     problems = nemo_config.module_problems(config)
     if not str(Section(config, "encoder", []).get("_target_")).endswith(".ConformerEncoder"):
@@ -99,7 +99,7 @@ def read_nemo(
     encoder, contexts = nemo_config.encoder_spec(config, problems)
     tokenizers = _tokenizers(config, problems)
     heads = ("transducer",) * ("joint" in config) + ("ctc",) * ("aux_ctc" in config) or ("ctc",)
-    head = choose_head(heads, head)
+    head = choose_head(heads, recipe.head)
     members = [] if problems else [_tokenizer_member(archive, section) for section in tokenizers]
     models = [archive.read(member) for member in members]
     vocabulary = _vocabulary(config, models)
@@ -110,7 +110,7 @@ def read_nemo(
         head_spec = nemo_config.transducer_spec(config, blank, problems)
     refuse(problems)
     spec = ModelSpec(
-        features, replace(encoder, context=choose_context(contexts, context)), head_spec
+        features, replace(encoder, context=choose_context(contexts, recipe.context)), head_spec
     )
 
     def load() -> Loaded:
@@ -138,7 +138,7 @@ def read_nemo(
             _tensors(state, head),
             state[_WINDOW].float().numpy().copy(),
             state[_MEL_FILTERS][0].float().numpy().copy(),
-            lambda: NemoReference(config, state, spec, vocabulary),
+            lambda: NemoReference(config, state, spec, vocabulary, recipe.streaming),
         )
 
     return Checkpoint("nemo", spec, vocabulary, heads, contexts, load)

@@ -12,7 +12,6 @@ from asrport.loaders.nemo_archive import settings_in
 
 _MODULES = {
     "preprocessor": {"AudioToMelSpectrogramPreprocessor"},
-    "spec_augment": {"SpectrogramAugmentation"},
     "encoder": {"ConformerEncoder"},
     "decoder": {"ConvASRDecoder", "RNNTDecoder"},
     "aux_ctc.decoder": {"ConvASRDecoder"},
@@ -93,7 +92,10 @@ def module_problems(config: dict[str, Any]) -> list[str]:
             in_nemo = f"{package}.".startswith(
                 ("nemo.collections.asr.modules.", "nemo.collections.asr.models.")
             )
-            if not in_nemo or name not in _MODULES.get(section, ()):
+            for_training = path.partition(".")[0] not in kept and str(value).startswith(
+                ("nemo.collections.asr.", "nemo.core.optim.", "torch.optim.")
+            )
+            if not for_training and (not in_nemo or name not in _MODULES.get(section, ())):
                 problems.append(f"{path} is {value!r}, which is not a FastConformer ASR module")
         elif isinstance(value, str) and path.partition(".")[0] in kept and _calls_resolver(value):
             problems.append(f"{path} is {value!r}, which would run a resolver")

@@ -49,7 +49,7 @@ def _inference_config(config: dict[str, Any], spec: ModelSpec) -> dict[str, Any]
     config = {key: value for key, value in config.items() if key not in TRAINING_SECTIONS}
     for name, keys in HARMLESS.items():
         config[name] = {k: v for k, v in config[name].items() if k not in keys.split()}
-    config["preprocessor"]["pad_to"] = 0
+    config["preprocessor"] = {"normalize": "per_feature", **config["preprocessor"], "pad_to": 0}
     greedy = {"strategy": "greedy_batch"}
     saved = config.get("decoding") or {}
     config["decoding"] = greedy | {k: saved[k] for k in ("model_type", "durations") if k in saved}
@@ -68,8 +68,9 @@ class NemoReference:
         state: dict[str, torch.Tensor],
         spec: ModelSpec,
         vocabulary: Vocabulary,
+        streaming: bool,
     ) -> None:
-        self.head, self.vocabulary = spec.head, vocabulary
+        self.head, self.vocabulary, self.streaming = spec.head, vocabulary, streaming
         name = _CLASSES["joint" in config, "aux_ctc" in config][bool(config.get("tokenizer"))]
         try:
             with _quiet():
@@ -93,20 +94,39 @@ class NemoReference:
         )
         return features[0].T.contiguous().numpy(), int(lengths)
 
+    def _encode(self, signal: torch.Tensor, valid_frames: int) -> torch.Tensor:
+        """The valid frames, [1, width, frames]; for a streaming export, by NeMo's own chunks."""
+        encoder, length = self.model.encoder, torch.tensor([valid_frames])
+        if not self.streaming:
+            frames, length = encoder(audio_signal=signal, length=length)
+            return torch.as_tensor(frames[:, :, : int(length)])
+        from nemo.collections.asr.parts.utils.streaming_utils import CacheAwareStreamingAudioBuffer
+
+        # Padded, since NeMo's buffer drops a short last chunk.
+        settings, buffer = encoder.streaming_cfg, CacheAwareStreamingAudioBuffer(self.model)
+        buffer.append_processed_signal(torch.nn.functional.pad(signal, (0, settings.shift_size[1])))
+        buffer.streams_length, caches, chunks = length, encoder.get_initial_cache_state(), []
+        for step, (chunk, chunk_length) in enumerate(buffer):
+            dropped = settings.drop_extra_pre_encoded if step else 0
+            frames, count, *caches = encoder.cache_aware_stream_step(
+                chunk, chunk_length, *caches, keep_all_outputs=False, drop_extra_pre_encoded=dropped
+            )
+            chunks.append(frames[:, :, : int(count)])
+        return torch.cat(chunks, 2)
+
     @torch.no_grad()
     def observe(self, features: Array, valid_frames: int) -> Observation:
         head, model = self.head, self.model
         with _quiet():
-            frames, lengths = model.encoder(
-                audio_signal=torch.from_numpy(features).T[None], length=torch.tensor([valid_frames])
-            )
+            frames = self._encode(torch.from_numpy(features).T[None], valid_frames)
+            lengths = torch.tensor([frames.shape[2]])
             if head.kind == "ctc":
                 decoder = getattr(model, "ctc_decoder", model.decoder)
-                encoded = scores = decoder(encoder_output=frames)[0, : int(lengths)]
+                encoded = scores = decoder(encoder_output=frames)[0]
                 tokens = scores.argmax(1).tolist()
                 steps, emitted = (tokens, [1] * len(tokens)), ctc_emissions(tokens, head.blank_id)
             else:
-                encoded = model.joint.project_encoder(frames[0].T)[: int(lengths)]
+                encoded = model.joint.project_encoder(frames[0].T)
                 with recording(model.joint.joint_net) as calls:
                     best = model.decoding.rnnt_decoder_predictions_tensor(frames, lengths, True)[0]
                 scores = torch.stack([call.flatten() for call in calls])

@@ -12,6 +12,8 @@ from asrport.digests import file_sha256
 from asrport.errors import SourceError
 from asrport.hub import hub_errors, is_repo_id, with_retries
 
+_LICENSE_TERMS = ("license_name", "license_link")
+
 
 @dataclass
 class Source:
@@ -61,6 +63,7 @@ class Source:
             self.restricted,
             licenses[0] if licenses else None,
             languages,
+            {key: text for key in _LICENSE_TERMS for text in _strings((card or {}).get(key))},
         )
 
 

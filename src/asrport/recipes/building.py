@@ -89,7 +89,7 @@ class GraphWriter:
         skeleton = self._skeleton(True)
         scopes = fp16.overflowing_scopes(weights.peaks()) if variant.half else []
         stored = weights.quantized(variant.quantizer) if variant.quantizer else None
-        decoder = (recipe.decoder or ("q8" if stored else "fp32")) if decoders else None
+        decoder = ((recipe.decoder or "q8") if stored else "fp32") if decoders else None
         stored_decoder = (
             blocks.quantize_decoder(weights.part("decoder")) if decoder == "q8" else None
         )

@@ -60,6 +60,7 @@ class Validation:
             manifest.source.files,
             self.interface.model,
             self.interface.fixed_frames,
+            self.interface.streaming,
             clips_key(self.clips),
         ]
 

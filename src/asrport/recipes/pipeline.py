@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Unpack
 
+from safetensors import SafetensorError
+
 from asrport.artifacts import pages, parity_file
 from asrport.artifacts.graphs import save_graph
 from asrport.artifacts.integrity import file_faults, require_intact
@@ -16,7 +18,7 @@ from asrport.contract.graph import Interface
 from asrport.contract.manifest import Bundle, Manifest
 from asrport.contract.recipe import Recipe
 from asrport.contract.source import Provenance
-from asrport.errors import BundleError, GateError, SourceError
+from asrport.errors import BundleError, GateError, OptionError, SourceError
 from asrport.export.front_end import front_end_skeleton
 from asrport.layouts.adapter import adapt
 from asrport.layouts.catalog import layout_for
@@ -46,6 +48,8 @@ _RESULTS = (
 def _disk_errors() -> Iterator[None]:
     try:
         yield
+    except SafetensorError as error:  # what it raises when the cache's disk is full
+        raise BundleError(f"{error}. No earlier bundle was changed.") from None
     except OSError as error:
         place = f" ({error.filename})" if error.filename else ""
         raise BundleError(
@@ -114,6 +118,7 @@ def _build(
 def _require_space(checkpoint: Checkpoint, recipe: Recipe, folder: Path, cache: Cache) -> None:
     variants = [VARIANTS[name] for name in recipe.variants]
     cached = sum({v.quantizer: v.bytes_per_weight for v in variants if v.quantizer}.values())
+    cached += 4 * (checkpoint.format == "nemo")  # the weights are taken out of the archive
     shares_disk = folder.stat().st_dev == cache.scratch.stat().st_dev
     written = sum(variant.bytes_per_weight for variant in variants) + cached * shares_disk
     require_space(folder, round(written * checkpoint.parameters) + _SIDECAR_BYTES)
@@ -188,6 +193,8 @@ def validate_bundle(
     """Validates a bundle again, and rewrites its card, report and status. Raises GateError."""
     folder = Path(bundle).expanduser()
     read_manifest(folder)
+    if folder.resolve().parent.name == "snapshots":
+        raise BundleError(f"{folder} is in the Hub's cache, which must not change. Copy it first.")
     with _disk_errors(), staging(folder) as stage, open_cache() as cache:
         manifest = read_manifest(folder)
         kept = [file for file in manifest.files if not file.path.startswith(_RESULTS)]
@@ -195,6 +202,12 @@ def validate_bundle(
         if source is None and manifest.source.repo is None:
             raise SourceError(
                 f"This bundle was made from a local {manifest.source.name}. Pass --source."
+            )
+        failed_on = manifest.validation if manifest.status == "failed" else None
+        if failed_on and not failed_on.synthetic and not (clips or manifest.settings.clips):
+            raise OptionError(
+                "This bundle failed on supplied clips, which the built-in ones cannot overrule. "
+                "Pass --clips."
             )
         recipe = resolve_recipe(manifest.settings, source=source)
         clip_set = chosen_clips(clips, manifest.settings, cache, progress)

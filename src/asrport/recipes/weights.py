@@ -96,7 +96,7 @@ class VariantWeights:
         label = f"Quantizing to {module.BITS} bits"
 
         def build(folder: Path) -> None:
-            if module.NEEDS_COVARIANCE:
+            if module.needs_covariance(self.part("layers.0")):
                 parts = self._measure(COVARIANCE_SECONDS, True, label)
             else:
                 parts = self._with_ranges(label)

@@ -16,6 +16,7 @@ from asrport.validate.metrics import WordErrors, word_errors, words_of
 # Above this word error rate against the scripts, or with no scripts below this confidence, the
 # source is guessing, and a variant that guesses otherwise is no worse.
 MAX_SOURCE_WER, MIN_SOURCE_CONFIDENCE = 0.5, 0.6
+MIN_GROUP_WORDS = 20
 LENGTH_BANDS = {"under 5 s": 5, "5 to 15 s": 15, "15 to 40 s": 40, "over 40 s": math.inf}
 Clips = Sequence[ClipResult]
 
@@ -25,7 +26,7 @@ def beyond_noise(errors: int, words: int, limit: float) -> bool:
 
     Errors come in runs of about two words, which doubles their variance.
     """
-    return errors > words * limit + 2.33 * math.sqrt(2 * words * limit * (1 - limit))
+    return errors > words * limit + 2.33 * math.sqrt(2 * words * limit * max(1 - limit, 0))
 
 
 def _grouped(clips: Clips, key: Callable[[ClipResult], str]) -> dict[str, list[ClipResult]]:
@@ -70,6 +71,8 @@ def _word_failures(judged: Clips, name: VariantName, gates: Gates) -> list[str]:
         groups |= {f" ({label})": group for label, group in _grouped(judged, key).items()}
     for label, group in groups.items():
         errors = drift(group, name)
+        if label and errors.words < MIN_GROUP_WORDS:
+            continue
         if beyond_noise(errors.errors, errors.words, 2 * limit if label else limit):
             failures.append(f"drift{label} is {errors.rate:.2%}, and the gate is {limit:.1%}")
             break

@@ -20,6 +20,8 @@ _FOLDED = str.maketrans(
 def _fold(character: str) -> str:
     if character.isdecimal():
         return str(int(character))
+    if "\u3040" <= character <= "\u9fff":  # Chinese and Japanese have no spaces between words
+        return f" {character} "
     return character if unicodedata.category(character)[0] in "LMN" or character == "'" else " "
 
 

@@ -8,7 +8,7 @@ from torch.nn import functional
 from asrport.contract.weights import Measured, Tensors
 from asrport.variants.conditioning import AFTER_ACTIVATION, FED_BY, LayerWeights
 
-BITS, NEEDS_COVARIANCE = 4, True
+BITS = 4
 BLOCK = 64
 BALANCE = 0.25
 # Far above the usual 0.01: real speech wakes channels that calibration leaves quiet.
@@ -54,6 +54,11 @@ def has_few_levels(weight: Tensor) -> bool:
     sample = weight[:, :: max(1, weight.shape[1] // 16)].sort(0).values
     distinct = (sample.diff(dim=0) != 0).sum(0) + 1
     return bool(distinct.max() <= min(MAX_LEVELS, len(weight) // 2))
+
+
+def needs_covariance(layer: Tensors) -> bool:
+    """Few-level weights are not rounded by GPTQ, so their inputs' means are enough."""
+    return not any(has_few_levels(torch.from_numpy(w)) for w in layer.values() if w.ndim == 2)
 
 
 def fit_grid(weight: Tensor) -> tuple[Tensor, Tensor]:
@@ -117,11 +122,11 @@ def quantize_layer(measured: Measured) -> Tensors:
         layer.balance(BALANCE)
         layer.rotate(AFTER_ACTIVATION + tuple(FED_BY))
     for name, site in layer.sites.items():
-        assert site.covariance is not None
-        fitted = (
-            fit_grid(site.weight) if name in gridded else fit_gptq(site.weight, site.covariance)
-        )
-        levels, scales = fitted
+        if name in gridded:
+            levels, scales = fit_grid(site.weight)
+        else:
+            covariance = site.variance.diag() if site.covariance is None else site.covariance
+            levels, scales = fit_gptq(site.weight, covariance)
         if f"{name}.bias" in layer.tensors:  # makes up for the rounding's mean error
             error = site.weight - levels * _by_row(scales, len(levels))
             layer.tensors[f"{name}.bias"] += site.mean @ error

@@ -68,7 +68,9 @@ class LayerWeights:
         for name, feeder in FED_BY.items():
             site = self.sites[name]
             deviation = _floored(site.variance.sqrt())
-            spread = deviation**strength / _floored(site.weight.norm(dim=1)) ** (1 - strength)
+            spread = deviation**strength / _floored(site.weight.square().sum(1).sqrt()) ** (
+                1 - strength
+            )
             spread /= spread.log().mean().exp()
             for kind in ("weight", "bias"):
                 self.tensors[f"{feeder}.{kind}"][..., -len(spread) :] /= spread

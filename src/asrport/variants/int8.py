@@ -6,8 +6,12 @@ from torch import Tensor
 from asrport.contract.weights import Measured, Tensors
 from asrport.variants.conditioning import AFTER_ACTIVATION, LayerWeights
 
-BITS, NEEDS_COVARIANCE = 8, False
+BITS = 8
 BALANCE = 0.5
+
+
+def needs_covariance(layer: Tensors) -> bool:
+    return False
 
 
 def quantize_columns(weight: Tensor) -> tuple[Tensor, Tensor]:
