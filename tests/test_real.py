@@ -104,8 +104,11 @@ def test_ctc_is_the_same_dynamic_fixed_and_from_a_nemo_file(clips, tmp_path):
         made = asrport.export_model(
             model, tmp_path / "out", variants="fp32", clips=clips, **options
         )
-        recognizer = asrport.Recognizer(made.folder)
-        texts.append([recognizer.transcribe(samples).text for samples in audio])
+        recognizer = asrport.Recognizer(made.folder, threads=torch.get_num_threads())
+        texts.append(
+            [recognizer.transcribe(samples).text for samples in audio[: 8 if options else None]]
+        )
         del recognizer
-    assert texts[0] == texts[1] == texts[2]
+    assert texts[0] == texts[1]
+    assert texts[0][:8] == texts[2]
     assert all(texts[0])

@@ -26,6 +26,9 @@ class QuietHandler(SimpleHTTPRequestHandler):
     def log_message(self, *arguments):
         pass
 
+    def translate_path(self, path):
+        return super().translate_path(path.removeprefix("/bundle"))
+
 
 @contextmanager
 def page_on(folder, runtime_of=""):
@@ -44,7 +47,7 @@ def page_on(folder, runtime_of=""):
             executable_path=shutil.which("chromium"), args=FLAGS.split()
         )
         page = browser.new_page(base_url=f"http://127.0.0.1:{server.server_port}")
-        page.set_default_timeout(600_000)
+        page.set_default_timeout(180_000)
         page.route(lambda url: not url.startswith(("http://127.0.0.1", "blob:")), answer)
         yield page
         browser.close()
@@ -85,7 +88,7 @@ def card_snippet_text(folder, package, prelude=""):
 def transformers_js_text(folder):
     prelude = """import { env } from "@huggingface/transformers";
     Object.assign(env, { allowLocalModels: true, allowRemoteModels: false, localModelPath: "/" });
-    const model = "fixture/..";"""
+    const model = "bundle";"""
     return card_snippet_text(folder, "@huggingface/transformers", prelude)
 
 

@@ -113,7 +113,8 @@ def find_audio(folder: Path, written: str, origin: str) -> Path:
     spellings = [written, written.replace("\\", "/")]
     spellings += [unicodedata.normalize(form, spellings[1]) for form in ("NFC", "NFD")]
     for base in (folder, folder / "clips"):
-        for spelling in spellings:
+        # As bytes, a UTF-8 name is found under any locale.
+        for spelling in (os.fsdecode(text.encode(errors="replace")) for text in spellings):
             if os.path.isfile(path := base / os.path.expanduser(spelling)):  # noqa: PTH111, PTH113
                 return path
     raise AudioError(f"{origin}: there is no file {written} (relative paths start at {folder}).")

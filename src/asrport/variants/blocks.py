@@ -127,9 +127,8 @@ def quantize_layer(measured: Measured) -> Tensors:
         else:
             covariance = site.variance.diag() if site.covariance is None else site.covariance
             levels, scales = fit_gptq(site.weight, covariance)
-        if f"{name}.bias" in layer.tensors:  # makes up for the rounding's mean error
-            error = site.weight - levels * _by_row(scales, len(levels))
-            layer.tensors[f"{name}.bias"] += site.mean @ error
+        if f"{name}.bias" in layer.tensors:
+            layer.correct_bias(name, levels * _by_row(scales, len(levels)))
         layer.store(name, _encode(levels, scales, 4))
     return layer.arrays()
 

@@ -89,6 +89,11 @@ class LayerWeights:
             if site.covariance is not None:
                 site.covariance = _mix(matrix, _mix(matrix, site.covariance).T)
 
+    def correct_bias(self, name: str, rounded: Tensor) -> None:
+        """Makes up for the mean error of a rounded weight."""
+        site = self.sites[name]
+        self.tensors[f"{name}.bias"] += site.mean @ (site.weight - rounded)
+
     def store(self, name: str, encoded: dict[str, Tensor]) -> None:
         """Replaces a weight by its encoding."""
         site = self.sites[name]

@@ -32,5 +32,8 @@ def quantize_layer(measured: Measured) -> Tensors:
     layer.rotate(AFTER_ACTIVATION)
     for name, site in layer.sites.items():
         values, scales = quantize_columns(site.weight)
+        # At 8 bits the correction is not worth an addition that the model does not have anyway.
+        if name in AFTER_ACTIVATION and layer.tensors[f"{name}.bias"].any():
+            layer.correct_bias(name, values * scales)
         layer.store(name, {"int8": values.to(torch.int8), "scales": scales})
     return layer.arrays()
