@@ -4,7 +4,8 @@
 
 SPEECH has `english/` and `european/`, each with a manifest.jsonl that names speakers. A variant
 may be OURS:STOCK, as in q4:q4f16. Sessions have default options but for the thread count, and
-decoding is the card's plain greedy loop.
+decoding is the card's plain greedy loop. EVERY_NTH thins the clips; in the grid it leaves out the
+cells with over 800 / EVERY_NTH seconds of audio.
 """
 
 import hashlib
@@ -152,10 +153,12 @@ class Race:
                 )
             del sides
 
-    def on_grid(self, speech, variants):
+    def on_grid(self, speech, every_nth, variants):
         audio = np.concatenate(speech_sets(speech)["english"])
         for variant, threads in ((variant, threads) for variant in variants for threads in (2, 1)):
             for seconds, batch in ((s, b) for s in (2, 8, 30, 100) for b in (1, 8)):
+                if seconds * batch > 800 / every_nth:
+                    continue
                 if seconds == 2 or batch == 8:  # fresh sessions, or the large cells' memory adds up
                     sides = None
                     sides = self.sides(variant, threads)
@@ -171,7 +174,7 @@ class Race:
 def main(bundle, stock, speech, mode, every_nth, *variants):
     race = Race(bundle, stock)
     if mode == "grid":
-        race.on_grid(speech, variants)
+        race.on_grid(speech, int(every_nth), variants)
     else:
         sets = {"speech": speech_sets, "robustness": degraded_sets}[mode](speech)
         race.on_speech({name: clips[:: int(every_nth)] for name, clips in sets.items()}, variants)
