@@ -56,7 +56,9 @@ def favour_blank(output_layer, blank, hidden):
         weight = output_layer.weight.flatten(1)
         output_layer.bias -= weight @ hidden.mean(0)
         scores = hidden @ weight.T + output_layer.bias
-        output_layer.bias[blank] += (scores[:, :blank].amax(1) - scores[:, blank]).median()
+        leads = (scores[:, :blank].amax(1) - scores[:, blank]).sort().values
+        # Between two steps' leads: the median itself would make one step an exact tie.
+        output_layer.bias[blank] += leads[len(leads) // 2 - 1 :][:2].mean()
 
 
 def _tokenizer(blank):
