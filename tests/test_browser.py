@@ -57,5 +57,6 @@ def test_parakeet_js_transcribes(export, tmp_path, monkeypatch):
     monkeypatch.setattr(models, "DECODER_WIDTH", 640)
     source = models.save_transformers(tmp_path / "model", *models.build_transformers("tdt"))
     folder = export(source, tmp_path / "out", layout="onnx-asr", variants="q8").folder
-    text = "".join(browser.card_snippet_text(folder, "parakeet.js").split())
+    # It spells out the unknown token, which the source's tokenizer leaves out.
+    text = "".join(browser.card_snippet_text(folder, "parakeet.js").replace("<unk>", "").split())
     assert text[:5] == "".join(expected_text(folder, "q8").split())[:5] != ""

@@ -1,5 +1,6 @@
 """The quantizers."""
 
+import math
 import platform
 import shutil
 import subprocess
@@ -18,13 +19,14 @@ from support.running import run_graph
 from asrport.artifacts.manifest import read_manifest
 from asrport.validate.metrics import snr_db
 from asrport.variants import blocks, int8
+from asrport.variants.conditioning import Site, hadamard
 
 ON_HASWELL = """
 import sys, numpy, onnxruntime
 from numpy._core._multiarray_umath import __cpu_features__ as has
 assert has["AVX2"] and not has["AVX512F"]
 feed = dict(numpy.load(sys.argv[2]))
-numpy.save(sys.argv[3], onnxruntime.InferenceSession(sys.argv[1]).run(None, feed)[0])
+numpy.savez(sys.argv[3], *onnxruntime.InferenceSession(sys.argv[1]).run(None, feed))
 """
 
 
@@ -37,42 +39,62 @@ def rounding_snr(weight, levels, scales, inputs):
 def test_no_pair_of_int8_weights_can_saturate(rows, seed, offset):
     weight = torch.randn(rows, 50, generator=torch.Generator().manual_seed(seed)) + offset
     values, scales = int8.quantize_columns(weight)
-    pairs = values[: rows // 2 * 2].unflatten(0, (-1, 2))
-    assert max(pairs.clamp(min=0).sum(1).max(), -pairs.clamp(max=0).sum(1).min()) <= 128
     assert ((values * scales - weight).abs() <= 0.501 * scales).all()
+    size = math.gcd(rows, 32)
+    correlated = (100 * torch.ones(size, size) + torch.eye(size)).repeat(rows // size, 1, 1)
+    for levels in (values, int8.quantize_columns(weight, correlated)[0]):
+        pairs = levels[: rows // 2 * 2].unflatten(0, (-1, 2))
+        assert max(pairs.clamp(min=0).sum(1).max(), -pairs.clamp(max=0).sum(1).min()) <= 128
+        assert levels.abs().max() <= 127
+
+
+def test_int8_rounding_moves_its_error_to_quiet_channels():
+    torch.manual_seed(0)
+    spread, matrix = torch.tensor([8.0, *[1.0] * 15]).repeat(8), hadamard(32)
+    inputs = ((torch.randn(500, 128) * spread).reshape(-1, 32) @ matrix).reshape(500, 128)
+    site = Site(torch.randn(128, 64), torch.zeros(128), spread**2, None, matrix)
+    aware, blind = (
+        snr_db((inputs @ site.weight).numpy(), (inputs @ (levels * scales)).numpy())
+        for levels, scales in (
+            int8.quantize_columns(site.weight, energy) for energy in (site.block_energy(), None)
+        )
+    )
+    assert aware > blind + 3 > 40
 
 
 @pytest.mark.skipif(
     platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"), reason="needs qemu-user"
 )
 def test_q8_is_right_on_a_processor_without_vnni(bundle, tmp_path):
-    from onnx.reference import ReferenceEvaluator
-    from onnx.reference.op_run import OpRun
+    model = onnx.load(bundle("tdt") / "onnx/encoder_model_quantized.onnx")
+    products = [node for node in model.graph.node if node.op_type == "MatMulIntegerToFloat"]
+    watched = [name for node in products for name in (node.input[0], node.output[0])]
+    del model.graph.output[:]
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in watched)
+    features, mask = models.random_features([64], 80)
+    np.savez(tmp_path / "feed.npz", input_features=features, attention_mask=mask)
 
-    class MatMulIntegerToFloat(OpRun):
-        op_domain = "com.microsoft"
-
-        def _run(self, rows, weight, step, scales, centre):
-            return (((rows.astype(np.int64) - centre) @ weight).astype(np.float32) * step * scales,)
-
-    def emulated_snr(model):
-        features, mask = models.random_features([64], 80)
-        feed = {"input_features": features, "attention_mask": mask}
-        np.savez(tmp_path / "feed.npz", **feed)
+    def worst_error():
+        """Of any product on an emulated Haswell, in units of the integer sum."""
         onnx.save(model, tmp_path / "q8.onnx")
-        paths = [tmp_path / name for name in ("q8.onnx", "feed.npz", "out.npy")]
+        paths = [tmp_path / name for name in ("q8.onnx", "feed.npz", "out.npz")]
         command = ["qemu-x86_64", "-cpu", "Haswell", sys.executable, "-c", ON_HASWELL, *paths]
         subprocess.run(command, check=True, capture_output=True)
-        exact = ReferenceEvaluator(model, new_ops=[MatMulIntegerToFloat]).run(None, feed)[0]
-        return snr_db(exact[0], np.load(paths[2])[0])
+        values = dict(zip(watched, np.load(paths[2]).values(), strict=True))
+        values |= {t.name: numpy_helper.to_array(t) for t in model.graph.initializer}
+        errors = []
+        for node in products:
+            rows, weight, _, scales, centre = (values[name] for name in node.input)
+            exact = (rows.astype(np.int64) - centre) @ weight
+            errors.append(np.abs(values[node.output[0]] / scales - exact).max())
+        return max(errors)
 
-    model = onnx.load(bundle("tdt") / "onnx/encoder_model_quantized.onnx")
-    assert emulated_snr(model) > 80
+    assert worst_error() < 0.5
     # The same weights at full range do saturate there, so the check above can fail.
     for tensor in (t for t in model.graph.initializer if t.name.endswith(".int8")):
         widened = (numpy_helper.to_array(tensor) * 2.0).clip(-127, 127).astype(np.int8)
         tensor.CopyFrom(numpy_helper.from_array(widened, tensor.name))
-    assert emulated_snr(model) < 40
+    assert worst_error() > 1000
 
 
 def test_few_level_weights_keep_their_grid():

@@ -51,6 +51,14 @@ class Editor:
     def cast(self, value: ir.Value, dtype: ir.DataType | None) -> ir.Value:
         return value if value.dtype == dtype else self.op("Cast", value, to=dtype)
 
+    def recomputed(self, value: ir.Value, old: ir.Value, new: ir.Value) -> ir.Value:
+        """`value` as it would be if it were computed from `new` in place of `old`."""
+        if value is old or (node := value.producer()) is None:
+            return new if value is old else value
+        inputs = [source and self.recomputed(source, old, new) for source in node.inputs]
+        attributes = {name: attribute.value for name, attribute in node.attributes.items()}
+        return self.op(node.op_type, *inputs, dtype=value.dtype, **attributes)
+
     def finish(self) -> ir.Model:
         self.graph.sort()
         passes.RemoveUnusedNodesPass()(self.model)

@@ -1,5 +1,7 @@
 """The command line: parse, call, print. Commands import what they need when they run."""
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -38,6 +40,9 @@ def main() -> None:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # torch and its tracer make millions of lasting objects, and scanning them takes seconds.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 for _command in (*exporting.COMMANDS, *bundles.COMMANDS, transcribing.transcribe):

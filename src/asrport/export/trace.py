@@ -7,11 +7,12 @@ inputs and its outputs are named by their roles.
 import logging
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import onnx_ir as ir
 import torch
 from onnx_ir.passes import common as passes
-from onnxscript import INT64, opset18, optimizer
+from onnxscript import FLOAT, INT32, INT64, opset18, optimizer
 from torch import Tensor, nn
 
 from asrport.contract.graph import IR_VERSION, LEAD_FRAMES, OPSET
@@ -32,6 +33,17 @@ def _integer_division(dividend: INT64, divisor: INT64, rounding_mode: str = "tru
     return opset18.Div(dividend, divisor)
 
 
+def _gather(data: FLOAT, dim: int, index: INT32, sparse_grad: bool = False) -> FLOAT:
+    """The exporter's own widens the indices, of which there is one for each attention score."""
+    return opset18.GatherElements(data, index, axis=dim)
+
+
+_TRANSLATIONS: dict[Any, Any] = {
+    torch.ops.aten.div.Tensor_mode: _integer_division,
+    torch.ops.aten.gather.default: _gather,
+}
+
+
 def trace(
     module: nn.Module, inputs: dict[str, Example], outputs: Sequence[str], prefix: str = ""
 ) -> ir.Model:
@@ -45,7 +57,7 @@ def trace(
             output_names=list(outputs),
             dynamic_shapes=[dict.fromkeys(axes, dynamic) for _, axes in inputs.values()],
             opset_version=OPSET,
-            custom_translation_table={torch.ops.aten.div.Tensor_mode: _integer_division},
+            custom_translation_table=_TRANSLATIONS,
             dynamo=True,
             optimize=False,
             verbose=False,

@@ -27,7 +27,7 @@ def read_bark(
     """
     loader, packed = source.use(LOADER), source.use(PACKED_WEIGHTS)
     borrowed = [processor.use(name) for name in PROCESSOR_FILES if name in processor.names]
-    source.hashes |= processor.hashes
+    source.hashing |= processor.hashing
 
     def unpack(folder: Path) -> None:
         try:

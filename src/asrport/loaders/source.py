@@ -1,5 +1,6 @@
 """A source's files, local or on the Hub. Each is fetched when it is first needed."""
 
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import yaml
 from huggingface_hub import constants, metadata_load
 
 from asrport.contract.source import Provenance
-from asrport.digests import file_sha256
+from asrport.digests import start_sha256
 from asrport.errors import SourceError
 from asrport.hub import hub_errors, is_repo_id, with_retries
 
@@ -23,7 +24,7 @@ class Source:
     repo: str | None = None
     revision: str | None = None
     restricted: bool = False
-    hashes: dict[str, str] = field(default_factory=dict)
+    hashing: dict[str, Future[str]] = field(default_factory=dict)
 
     def locate(self, name: str) -> Path:
         if name not in self.names:
@@ -39,9 +40,13 @@ class Source:
     def use(self, name: str) -> Path:
         """Like `locate`, for a file that shapes the export: its hash goes on record."""
         path = self.locate(name)
-        if name not in self.hashes:
-            self.hashes[name] = file_sha256(path)
+        if name not in self.hashing:
+            self.hashing[name] = start_sha256(path)
         return path
+
+    @property
+    def hashes(self) -> dict[str, str]:
+        return {name: future.result() for name, future in sorted(self.hashing.items())}
 
     def notice(self) -> str:
         if "NOTICE" not in self.names:
@@ -59,7 +64,7 @@ class Source:
             self.name,
             self.repo,
             self.revision,
-            dict(sorted(self.hashes.items())),
+            self.hashes,
             self.restricted,
             licenses[0] if licenses else None,
             languages,

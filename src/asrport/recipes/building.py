@@ -6,7 +6,6 @@ from pathlib import Path
 import onnx_ir as ir
 
 from asrport.artifacts.graphs import MAX_FILE_BYTES, save_graph, weight_bytes
-from asrport.cache import Cache
 from asrport.contract.graph import GraphSpec
 from asrport.contract.manifest import Quantization, VariantRecord
 from asrport.contract.weights import Tensors
@@ -14,6 +13,7 @@ from asrport.editing import is_weight
 from asrport.layouts.adapter import adapt
 from asrport.layouts.layout import Layout, Target
 from asrport.progress import Progress
+from asrport.recipes.skeletons import Skeletons
 from asrport.recipes.weights import VariantWeights
 from asrport.variants import blocks, fp16
 from asrport.variants.bind import bind
@@ -44,31 +44,12 @@ class GraphWriter:
         target: Target,
         layout: Layout,
         weights: VariantWeights,
-        store: Cache,
+        skeletons: Skeletons,
         progress: Progress,
     ) -> None:
         self.folder, self.target, self.layout = folder, target, layout
-        self.weights, self.store, self.progress = weights, store, progress
+        self.weights, self.skeletons, self.progress = weights, skeletons, progress
         self.data_files: dict[str, int] = {}
-
-    def _skeleton(self, of_encoder: bool) -> ir.Model:
-        """A fresh copy each time, since variants edit it in place."""
-        spec, streaming = self.target.spec, self.target.recipe.streaming
-
-        def build(folder: Path) -> None:
-            with self.progress.step(f"Tracing the {'encoder' if of_encoder else 'decoder'}"):
-                from asrport.export import trace  # slow to import, and not needed when cached
-
-                model = (
-                    trace.trace_encoder(spec, streaming)
-                    if of_encoder
-                    else trace.trace_decoder(spec)
-                )
-                ir.save(model, folder / "skeleton.onnx")
-
-        encoder_key = [spec.encoder, spec.features.mel_bins, spec.head.encoded_width, streaming]
-        folder = self.store.folder("trace", encoder_key if of_encoder else spec.head, build)
-        return ir.load(folder / "skeleton.onnx")
 
     def _save(self, model: ir.Model, graph: GraphSpec) -> list[str]:
         layout = self.layout
@@ -86,7 +67,7 @@ class GraphWriter:
     def write(self, name: str) -> VariantRecord:
         variant, recipe, weights = VARIANTS[name], self.target.recipe, self.weights
         encoder, *decoders = self.layout.graphs(self.target, name)
-        skeleton = self._skeleton(True)
+        skeleton = self.skeletons.load("encoder")
         scopes = fp16.overflowing_scopes(weights.peaks()) if variant.half else []
         stored = weights.quantized(variant.quantizer) if variant.quantizer else None
         decoder = ((recipe.decoder or "q8") if stored else "fp32") if decoders else None
@@ -95,7 +76,8 @@ class GraphWriter:
         )
         models = [(encoder, adapt(skeleton, encoder, recipe.skip_padding), stored)]
         models += [
-            (graph, adapt(self._skeleton(False), graph), stored_decoder) for graph in decoders
+            (graph, adapt(self.skeletons.load("decoder"), graph), stored_decoder)
+            for graph in decoders
         ]
         files = []
         with self.progress.step(f"Writing {name}"):
@@ -114,6 +96,6 @@ class GraphWriter:
             bytes=sum((self.folder / file).stat().st_size for file in files),
             min_onnxruntime=max(versions, key=lambda text: [*map(int, text.split("."))]),
             decoder=decoder,
-            quantization=_quantization(self._skeleton(True), stored) if stored else None,
+            quantization=_quantization(self.skeletons.load("encoder"), stored) if stored else None,
             fp32_scopes=scopes,
         )

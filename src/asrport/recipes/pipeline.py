@@ -1,6 +1,7 @@
 """An export from start to end, and a validation repeated."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Unpack
@@ -30,6 +31,7 @@ from asrport.recipes.building import GraphWriter
 from asrport.recipes.checking import Validation, chosen_clips, readable_clips, seal, write_files
 from asrport.recipes.opening import open_checkpoint
 from asrport.recipes.resolve import RecipeOptions, as_recorded, recipe_toml, resolve_recipe
+from asrport.recipes.skeletons import Skeletons
 from asrport.recipes.weights import VariantWeights
 from asrport.speech.clips import ClipSet
 from asrport.speech.sets import built_in
@@ -71,6 +73,7 @@ def _build(
     folder: Path,
     target: Target,
     loaded: Loaded,
+    skeletons: Skeletons,
     source: Provenance,
     calibration: ClipSet,
     cache: Cache,
@@ -79,8 +82,12 @@ def _build(
     """Writes the graphs and all else that does not depend on validation."""
     spec, recipe, layout = target.spec, target.recipe, layout_for(target)
     weights = VariantWeights(spec, loaded, source.files, calibration, cache, progress)
-    writer = GraphWriter(folder, target, layout, weights, cache, progress)
-    variants = {str(name): writer.write(name) for name in recipe.variants}
+    writer = GraphWriter(folder, target, layout, weights, skeletons, progress)
+    variants, hashing = {}, []
+    with ThreadPoolExecutor() as pool:  # hashes one variant while the next is written
+        for name in map(str, recipe.variants):
+            variants[name] = writer.write(name)
+            hashing.append(pool.submit(file_records, folder, variants[name].files))
     preprocessor = layout.preprocessor(target) if layout.preprocessor else None
     if preprocessor:
         skeleton = front_end_skeleton(spec.features, loaded.window, loaded.mel_filters)
@@ -94,8 +101,6 @@ def _build(
         recipe.fixed_frames,
         target.streaming,
     )
-    with progress.step("Hashing the graphs"):
-        records = file_records(folder, (path for v in variants.values() for path in v.files))
     manifest = Manifest(
         status="unvalidated",
         source=source,
@@ -105,7 +110,7 @@ def _build(
         interface=interface,
         variants=variants,
         validation=None,
-        files=records,
+        files=[record for job in hashing for record in job.result()],
     )
     client = pages.client_path(manifest)
     files = layout.sidecars(target, loaded.mel_filters, writer.data_files)
@@ -155,10 +160,14 @@ def export_model(
             _require_space(checkpoint, recipe, stage.folder, cache)
             loaded = checkpoint.load()
             loaded.tensors.check(checkpoint.spec)
-            provenance = source.provenance(checkpoint.format)
+        # The source is being hashed meanwhile.
+        skeletons = Skeletons(checkpoint.spec, recipe.streaming, cache, progress)
+        provenance = source.provenance(checkpoint.format)
         recipe = as_recorded(recipe, provenance)
         target = Target(checkpoint.spec, checkpoint.vocabulary, recipe, checkpoint.configs)
-        manifest = _build(stage.folder, target, loaded, provenance, tuning, cache, progress)
+        manifest = _build(
+            stage.folder, target, loaded, skeletons, provenance, tuning, cache, progress
+        )
         write_files(stage.folder, {"NOTICE": pages.notice(manifest, source.notice())})
         if validate:
             clip_set = clip_set or built_in("validation", recipe.languages)

@@ -7,12 +7,11 @@ from torch.nn import functional
 
 from asrport.contract.weights import Measured, Tensors
 from asrport.variants.conditioning import AFTER_ACTIVATION, FED_BY, LayerWeights
+from asrport.variants.feedback import inverse_factor, round_in_turn
 
 BITS = 4
 BLOCK = 64
 BALANCE = 0.25
-# Far above the usual 0.01: real speech wakes channels that calibration leaves quiet.
-DAMPING = 0.3
 MAX_LEVELS = 15
 
 
@@ -70,20 +69,10 @@ def fit_grid(weight: Tensor) -> tuple[Tensor, Tensor]:
     return levels, _storable(scales).expand(-(-len(weight) // BLOCK), -1)
 
 
-def _inverse_factor(covariance: Tensor) -> Tensor:
-    """Upper triangular U with UᵀU the inverse of the covariance."""
-    upper = torch.linalg.cholesky(covariance.flip(0, 1)).flip(0, 1)
-    factor: Tensor = torch.linalg.solve_triangular(upper, torch.eye(len(upper)), upper=True)
-    return factor.contiguous()
-
-
 def fit_gptq(weight: Tensor, covariance: Tensor) -> tuple[Tensor, Tensor]:
-    """Rounds one input channel at a time, and lets the rest make up for its error (GPTQ)."""
-    variance = covariance.diagonal()
-    order = variance.argsort(descending=True, stable=True)
-    damped = covariance[order][:, order] / variance.mean().clamp(min=1e-20)
-    damped.diagonal().add_(DAMPING)
-    factor = _inverse_factor(damped)
+    """Rounds the busiest input channels first."""
+    order = covariance.diagonal().argsort(descending=True, stable=True)
+    (factor,) = inverse_factor(covariance[order][:, order][None])
 
     blocks = _blocks(weight)
     low, high = blocks.aminmax(dim=1)
@@ -94,24 +83,17 @@ def fit_gptq(weight: Tensor, covariance: Tensor) -> tuple[Tensor, Tensor]:
 
     remaining, steps = weight[order], _by_row(scales, len(weight))[order]
     levels = torch.empty_like(remaining)
-    factor /= factor.diagonal()[:, None].clone()
-    _round_rows(remaining, steps, levels, factor)
+
+    def round_span(span: slice) -> None:
+        values, sizes, rounded = (tensor[span].numpy() for tensor in (remaining, steps, levels))
+        shares = factor[span, span].numpy()
+        for row in range(len(values)):
+            rounded[row] = np.rint(values[row] / sizes[row]).clip(-8, 7)
+            values[row] -= rounded[row] * sizes[row]
+            values[row + 1 :] -= shares[row, row + 1 :, None] * values[row]
+
+    round_in_turn(remaining[None], factor[None], round_span, 8)
     return levels[order.argsort()], scales
-
-
-def _round_rows(rows: Tensor, steps: Tensor, levels: Tensor, factor: Tensor) -> None:
-    """Fills `levels` and leaves the errors in `rows`. Halving keeps most work in large products."""
-    if len(rows) > 8:
-        head, tail = slice(len(rows) // 2), slice(len(rows) // 2, None)
-        _round_rows(rows[head], steps[head], levels[head], factor[head, head])
-        rows[tail].addmm_(factor[head, tail].T, rows[head], alpha=-1)
-        _round_rows(rows[tail], steps[tail], levels[tail], factor[tail, tail])
-        return
-    values, sizes, rounded, shares = (t.numpy() for t in (rows, steps, levels, factor))
-    for row in range(len(values)):
-        rounded[row] = np.rint(values[row] / sizes[row]).clip(-8, 7)
-        values[row] -= rounded[row] * sizes[row]
-        values[row + 1 :] -= shares[row, row + 1 :, None] * values[row]
 
 
 def quantize_layer(measured: Measured) -> Tensors:

@@ -28,13 +28,20 @@ AFTER_ACTIVATION = ("ff1.down", "conv.down", "ff2.down")
 
 @dataclass
 class Site:
-    """A projection's weight [K, N], and the moments of its input as that now is."""
+    """A projection's weight [K, N] and its input's moments. `variance` stays unrotated."""
 
     weight: Tensor
     mean: Tensor
     variance: Tensor
     covariance: Tensor | None
     rotation: Tensor | None = None
+
+    def block_energy(self) -> Tensor | None:
+        """Second moments within each rotated block, taking the channels as uncorrelated."""
+        if (matrix := self.rotation) is None:
+            return None
+        variance, mean = (v.reshape(-1, 1, len(matrix)) for v in (self.variance, self.mean))
+        return (matrix * variance) @ matrix + mean.mT * mean
 
 
 class LayerWeights:

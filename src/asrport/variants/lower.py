@@ -13,8 +13,12 @@ NEAR_DISTANCES = 384
 _UINT8, _FLOAT = ir.DataType.UINT8, ir.DataType.FLOAT
 
 
-def _grows_with_length(node: ir.Node) -> bool:
-    return node.op_type == "Range" or any(map(_grows_with_length, node.predecessors()))
+def _range_behind(value: ir.Value | None) -> ir.Value | None:
+    """The Range that a value is computed from: none where the shapes are fixed."""
+    node = value.producer() if value else None
+    if node is None or node.op_type == "Range":
+        return node.outputs[0] if node else None
+    return next(filter(None, map(_range_behind, node.inputs)), None)
 
 
 class _Lowering(Editor):
@@ -43,9 +47,7 @@ class _Lowering(Editor):
     def product_by_frame(self, name: str, rows: ir.Value) -> ir.Value:
         """Each frame has a scale of its own, which neither padding nor batch mates can move."""
         op, axis = self.op, self.constant([1])
-        highest = op("ReduceMax", rows, axis, keepdims=0)
-        lowest = op("Neg", op("ReduceMin", rows, axis, keepdims=0))
-        peaks = op("Max", highest, lowest, self.real(1e-20))
+        peaks = op("Max", op("ReduceMax", op("Abs", rows), axis, keepdims=0), self.real(1e-20))
         steps = op("Mul", peaks, self.real(1 / 127))
         if self.centres is None:  # 128 for each frame, made without asking for a shape
             self.centres = self.cast(op("Clip", steps, self.real(128), self.real(128)), _UINT8)
@@ -64,19 +66,22 @@ class _Lowering(Editor):
         )
         return op("Mul", self.cast(sums, _FLOAT), op("Mul", self.weight(f"{name}.scales"), step))
 
-    def position_product(self, name: str, sinusoids: ir.Value) -> ir.Value:
-        """The rows of near distances come from constants, so they are computed once, on loading."""
-        op, constant, wave = self.op, self.constant, sinusoids.producer()
-        if wave is None or not _grows_with_length(wave):
-            return self.sinusoid_product(name, sinusoids)
-        (angles,) = wave.predecessors()
-        near_angles = op("Mul", self.real(np.arange(NEAR_DISTANCES)[::-1, None]), angles.inputs[1])
-        near = self.sinusoid_product(name, op(wave.op_type, near_angles))
-        # Slices clamp: a short clip takes the table's last rows, and has no far ones.
-        count = op("Shape", sinusoids, end=1, dtype=ir.DataType.INT64)
-        near = op("Slice", near, op("Neg", count), constant([NEAR_DISTANCES]))
-        far = op("Slice", sinusoids, constant([0]), constant([-NEAR_DISTANCES]))
-        return op("Concat", self.sinusoid_product(name, far), near, axis=0)
+    def fold_near_positions(self, scores: ir.Node) -> None:
+        """Takes the near columns of the position table from constants, computed once on loading."""
+        op, constant, table = self.op, self.constant, scores.inputs[1]
+        if table is None or (distances := _range_behind(table)) is None:
+            return
+        # [heads, columns, head], so that a run of columns is a few large copies.
+        table = op("Transpose", table, perm=[0, 2, 1])
+        near = self.recomputed(table, distances, constant(np.arange(NEAR_DISTANCES)[::-1]))
+        # Slices clamp: a short clip takes the table's last columns, and has no far ones.
+        first = op("Mul", op("Shape", distances), constant(-2))
+        near = op("Slice", near, first, constant([2 * NEAR_DISTANCES]), constant([1]))
+        far = op("Slice", distances, constant([0]), constant([-NEAR_DISTANCES]))
+        far = self.recomputed(table, distances, far)
+        scores.replace_input_with(
+            1, op("Transpose", op("Concat", far, near, axis=1), perm=[0, 2, 1])
+        )
 
     def block_product(self, name: str, rows: ir.Value, width: int) -> ir.Value:
         outputs, _, block_bytes = self.stored[f"{name}.packed"].shape
@@ -110,7 +115,7 @@ class _Lowering(Editor):
         if f"{name}.packed" in self.stored:
             result = self.block_product(name, rows, width)
         elif bias is None:
-            result = self.position_product(name, rows)
+            result = self.sinusoid_product(name, rows)
         else:
             result = self.product_by_frame(name, rows)
         if bias is not None and not bias.any():
@@ -124,6 +129,9 @@ class _Lowering(Editor):
                     self.widen(weight)
             else:
                 self.replace_product(weight, *weight.consumers())
+        if any(name.endswith(".int8") for name in self.stored):
+            for node in [node for node in self.graph if node.op_type == "GatherElements"]:
+                self.fold_near_positions(node.predecessors()[0])
         return self.finish()
 
 

@@ -1,0 +1,47 @@
+"""Rounding in which later input channels make up for the error of earlier ones (GPTQ)."""
+
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+# Far above the usual 0.01: real speech wakes channels that calibration leaves quiet.
+DAMPING = 0.3
+
+
+def inverse_factor(covariance: Tensor) -> Tensor:
+    """[blocks, K, K]: upper triangular U with UᵀU the inverse of the damped covariance."""
+    damped = covariance.flip(1, 2)
+    diagonal = damped.diagonal(dim1=1, dim2=2)
+    damped /= diagonal.mean().clamp(min=1e-20)
+    diagonal += DAMPING
+    upper = torch.linalg.cholesky(damped).flip(1, 2)
+    factor: Tensor = torch.linalg.solve_triangular(upper, torch.eye(upper.shape[1]), upper=True)
+    return factor.contiguous()
+
+
+def round_in_turn(
+    rows: Tensor, factor: Tensor, round_span: Callable[[slice], None], span: int
+) -> None:
+    """rows: [blocks, K, N]. `round_span` rounds up to `span` rows and leaves their errors there.
+
+    `factor` is scaled in place, to the share of each row's error that each later row takes.
+    """
+    factor /= factor.diagonal(dim1=1, dim2=2)[..., None].clone()
+    for step in _steps(0, rows.shape[1], span):
+        if len(step) == 1:
+            round_span(*step)
+        else:
+            done, rest = step
+            rows[:, rest].baddbmm_(factor[:, done, rest].mT, rows[:, done], alpha=-1)
+
+
+def _steps(start: int, stop: int, span: int) -> Iterator[tuple[slice, ...]]:
+    """Rows to round, or rounded rows and those that take their errors, halves at a time."""
+    if stop - start <= span:
+        yield (slice(start, stop),)
+        return
+    middle = (start + stop) // 2
+    yield from _steps(start, middle, span)
+    yield slice(start, middle), slice(middle, stop)
+    yield from _steps(middle, stop, span)
