@@ -84,9 +84,10 @@ def test_q8_is_right_on_a_processor_without_vnni(bundle, tmp_path):
         values |= {t.name: numpy_helper.to_array(t) for t in model.graph.initializer}
         errors = []
         for node in products:
-            rows, weight, _, scales, centre = (values[name] for name in node.input)
+            rows, weight, step, scales, centre = (values[name] for name in node.input[:5])
+            found = values[node.output[0]] - sum(values[name] for name in node.input[6:])
             exact = (rows.astype(np.int64) - centre) @ weight
-            errors.append(np.abs(values[node.output[0]] / scales - exact).max())
+            errors.append(np.abs(found / (step * scales) - exact).max())
         return max(errors)
 
     assert worst_error() < 0.5

@@ -9,8 +9,12 @@ from asrport.variants.feedback import inverse_factor, round_in_turn
 
 BITS = 8
 BALANCE = 0.25
-# Rotating what attention reads gains too little for its cost.
-ROTATED = (*AFTER_ACTIVATION, "ff1.up", "conv.up", "ff2.up")
+# A LayerNorm fixes each frame's norm and the rotation spreads it, so one scale serves all frames.
+AFTER_NORM = ("ff1.up", "attention.qkv", "conv.up", "ff2.up")
+# That scale's range, in standard deviations of the busiest rotated block.
+RANGE_DEVIATIONS = 5.25
+# Audio unlike the calibration's moves the mean too, so this share of its energy widens the range.
+MEAN_SHARE = 0.04
 
 
 def needs_covariance(layer: Tensors) -> bool:
@@ -44,13 +48,22 @@ def quantize_columns(weight: Tensor, energy: Tensor | None = None) -> tuple[Tens
 
 def quantize_layer(measured: Measured) -> Tensors:
     layer = LayerWeights(measured)
+    widening = {
+        name: 1 + MEAN_SHARE * site.mean.square().sum() / site.variance.sum().clamp(min=1e-12)
+        for name, site in layer.sites.items()
+    }
     layer.centre()
     layer.balance(BALANCE)
-    layer.rotate(ROTATED)
+    layer.rotate(AFTER_ACTIVATION + AFTER_NORM)
     for name, site in layer.sites.items():
-        values, scales = quantize_columns(site.weight, site.block_energy())
+        energy = site.block_energy()
+        values, scales = quantize_columns(site.weight, energy)
         # At 8 bits the correction is not worth an addition that the model does not have anyway.
         if name in AFTER_ACTIVATION and layer.tensors[f"{name}.bias"].any():
             layer.correct_bias(name, values * scales)
-        layer.store(name, {"int8": values.to(torch.int8), "scales": scales})
+        encoded = {"int8": values.to(torch.int8), "scales": scales}
+        if energy is not None and name in AFTER_NORM:
+            deviation = (widening[name] * energy.amax().clamp(min=1e-12)).sqrt()
+            encoded["step"] = RANGE_DEVIATIONS / 127 * deviation
+        layer.store(name, encoded)
     return layer.arrays()

@@ -44,6 +44,19 @@ class _Lowering(Editor):
         mixed = self.op("MatMul", blocks, self.constant(matrix, rows.dtype.numpy()))
         return self.op("Reshape", mixed, self.constant([-1, width]))
 
+    def integer_product(
+        self, name: str, quantized: ir.Value, step: ir.Value, bias: ir.Value | None = None
+    ) -> ir.Value:
+        weight, scales = self.weight(f"{name}.int8"), self.weight(f"{name}.scales")
+        inputs = (quantized, weight, step, scales, self.constant(128, np.uint8), None, bias)
+        return self.op("com.microsoft::MatMulIntegerToFloat", *inputs, dtype=_FLOAT)
+
+    def product_at_fixed_scale(self, name: str, rows: ir.Value, bias: ir.Value | None) -> ir.Value:
+        """The kernel applies the scale and the bias, which saves four passes over the data."""
+        step, centre = self.real(self.stored[f"{name}.step"]), self.constant(128, np.uint8)
+        quantized = self.op("QuantizeLinear", rows, step, centre, dtype=_UINT8)
+        return self.integer_product(name, quantized, step, bias)
+
     def product_by_frame(self, name: str, rows: ir.Value) -> ir.Value:
         """Each frame has a scale of its own, which neither padding nor batch mates can move."""
         op, axis = self.op, self.constant([1])
@@ -52,9 +65,7 @@ class _Lowering(Editor):
         if self.centres is None:  # 128 for each frame, made without asking for a shape
             self.centres = self.cast(op("Clip", steps, self.real(128), self.real(128)), _UINT8)
         quantized = op("QuantizeLinear", rows, steps, self.centres, axis=0, dtype=_UINT8)
-        weight, scales = self.weight(f"{name}.int8"), self.weight(f"{name}.scales")
-        inputs = (quantized, weight, self.real(1), scales, self.constant(128, np.uint8))
-        product = op("com.microsoft::MatMulIntegerToFloat", *inputs, dtype=_FLOAT)
+        product = self.integer_product(name, quantized, self.real(1))
         return op("Mul", product, op("Unsqueeze", steps, axis))
 
     def sinusoid_product(self, name: str, sinusoids: ir.Value) -> ir.Value:
@@ -112,14 +123,17 @@ class _Lowering(Editor):
         assert rows is not None and weight.shape is not None
         width = weight.shape.numpy()[0]
         rows, bias = self.rotated(name, rows, width), self.stored.get(f"{name}.bias")
+        is_fixed = f"{name}.step" in self.stored
         if f"{name}.packed" in self.stored:
             result = self.block_product(name, rows, width)
         elif bias is None:
             result = self.sinusoid_product(name, rows)
+        elif is_fixed:
+            result = self.product_at_fixed_scale(name, rows, replaced.consumers()[0].inputs[1])
         else:
             result = self.product_by_frame(name, rows)
-        if bias is not None and not bias.any():
-            replaced = replaced.consumers()[0].outputs[0]  # nothing to add
+        if is_fixed or (bias is not None and not bias.any()):
+            replaced = replaced.consumers()[0].outputs[0]  # nothing left to add
         replaced.replace_all_uses_with(result)
 
     def run(self) -> ir.Model:
