@@ -21,6 +21,7 @@ from asrport.validate.metrics import snr_db
 from asrport.variants import blocks, int8
 from asrport.variants.conditioning import Site, hadamard
 
+BLOCK = 64
 ON_HASWELL = """
 import sys, numpy, onnxruntime
 from numpy._core._multiarray_umath import __cpu_features__ as has
@@ -31,7 +32,7 @@ numpy.savez(sys.argv[3], *onnxruntime.InferenceSession(sys.argv[1]).run(None, fe
 
 
 def rounding_snr(weight, levels, scales, inputs):
-    rounded = levels * scales.repeat_interleave(blocks.BLOCK, 0)[: len(weight)]
+    rounded = levels * scales.repeat_interleave(BLOCK, 0)[: len(weight)]
     return snr_db((inputs @ weight).numpy(), (inputs @ rounded).numpy())
 
 
@@ -104,9 +105,9 @@ def test_few_level_weights_keep_their_grid():
     weight = models.five_levels(dense).float().T
     assert blocks.has_few_levels(weight)
     assert not blocks.has_few_levels(dense.T)
-    assert rounding_snr(weight, *blocks.fit_grid(weight), torch.eye(256)) > 33
+    assert rounding_snr(weight, *blocks.fit_grid(weight, BLOCK), torch.eye(256)) > 33
     ternary = dense.T.round().clamp(-1, 1) * 0.37
-    assert rounding_snr(ternary, *blocks.fit_grid(ternary), torch.eye(256)) > 60
+    assert rounding_snr(ternary, *blocks.fit_grid(ternary, BLOCK), torch.eye(256)) > 60
 
 
 def test_gptq_uses_the_correlation_of_its_inputs():
@@ -114,7 +115,7 @@ def test_gptq_uses_the_correlation_of_its_inputs():
     inputs = torch.randn(2000, 20) @ torch.randn(20, 200) + 0.3 * torch.randn(2000, 200)
     weight = torch.randn(200, 32)
     aware, blind = (
-        rounding_snr(weight, *blocks.fit_gptq(weight, covariance), inputs)
+        rounding_snr(weight, *blocks.fit_gptq(weight, covariance, BLOCK), inputs)
         for covariance in (inputs.T.cov(), torch.eye(200))
     )
     assert aware > blind + 8 > 28

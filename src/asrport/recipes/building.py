@@ -21,7 +21,7 @@ from asrport.variants.catalog import Q8_DECODER_ONNXRUNTIME, VARIANTS
 from asrport.variants.lower import lower
 
 
-def _quantization(skeleton: ir.Model, stored: Tensors) -> Quantization:
+def _quantization(skeleton: ir.Model, stored: Tensors, width: int) -> Quantization:
     sizes = {
         str(value.name): math.prod(value.shape.numpy())
         for value in skeleton.graph.inputs
@@ -32,7 +32,7 @@ def _quantization(skeleton: ir.Model, stored: Tensors) -> Quantization:
     return Quantization(
         bits=4 if is_blocked else 8,
         share=round(share, 4),
-        block_size=blocks.BLOCK if is_blocked else None,
+        block_size=blocks.block_size(width) if is_blocked else None,
         accuracy_level=4 if is_blocked else None,
     )
 
@@ -90,12 +90,15 @@ class GraphWriter:
                 files += self._save(
                     bind(model, tensors.__getitem__ if tensors else weights.read), graph
                 )
+        width = self.target.spec.encoder.width
         versions = [variant.min_onnxruntime, *[Q8_DECODER_ONNXRUNTIME] * (decoder == "q8")]
         return VariantRecord(
             files=files,
             bytes=sum((self.folder / file).stat().st_size for file in files),
             min_onnxruntime=max(versions, key=lambda text: [*map(int, text.split("."))]),
             decoder=decoder,
-            quantization=_quantization(self.skeletons.load("encoder"), stored) if stored else None,
+            quantization=_quantization(self.skeletons.load("encoder"), stored, width)
+            if stored
+            else None,
             fp32_scopes=scopes,
         )

@@ -1,5 +1,7 @@
 """Weights in blocks, as onnxruntime's MatMulNBits takes them: 4-bit encoders, 8-bit decoders."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -10,15 +12,20 @@ from asrport.variants.conditioning import AFTER_ACTIVATION, FED_BY, LayerWeights
 from asrport.variants.feedback import inverse_factor, round_in_turn
 
 BITS = 4
-BLOCK = 64
+DECODER_BLOCK = 64
 BALANCE = 0.25
 MAX_LEVELS = 15
 
 
-def _blocks(weight: Tensor) -> Tensor:
-    """[K, N] to [blocks, BLOCK, N], the last block filled with zeros."""
-    filled = functional.pad(weight, (0, 0, 0, -len(weight) % BLOCK))
-    return filled.reshape(-1, BLOCK, weight.shape[1])
+def block_size(width: int) -> int:
+    """Larger blocks run faster, and cost rotated weights little."""
+    return max(64, math.gcd(width, 1024) // 4)
+
+
+def _blocks(weight: Tensor, block: int) -> Tensor:
+    """[K, N] to [blocks, block, N], the last block filled with zeros."""
+    filled = functional.pad(weight, (0, 0, 0, -len(weight) % block))
+    return filled.reshape(-1, block, weight.shape[1])
 
 
 def _storable(scales: Tensor) -> Tensor:
@@ -26,13 +33,13 @@ def _storable(scales: Tensor) -> Tensor:
     return torch.copysign(scales.abs().clamp(2.0**-24, 65504), scales).half().float()
 
 
-def _by_row(scales: Tensor, rows: int) -> Tensor:
-    return scales.repeat_interleave(BLOCK, 0)[:rows]
+def _by_row(scales: Tensor, rows: int, block: int) -> Tensor:
+    return scales.repeat_interleave(block, 0)[:rows]
 
 
-def _encode(levels: Tensor, scales: Tensor, bits: int) -> dict[str, Tensor]:
+def _encode(levels: Tensor, scales: Tensor, bits: int, block: int) -> dict[str, Tensor]:
     """levels: [K, N], signed; scales: [blocks, N]. Both are stored by output channel."""
-    packed = _blocks(levels).add(1 << (bits - 1)).to(torch.uint8).permute(2, 0, 1)
+    packed = _blocks(levels, block).add(1 << (bits - 1)).to(torch.uint8).permute(2, 0, 1)
     if bits == 4:
         packed = packed[..., 0::2] | (packed[..., 1::2] << 4)
     return {"packed": packed.contiguous(), "scales": scales.T.contiguous()}
@@ -60,28 +67,28 @@ def needs_covariance(layer: Tensors) -> bool:
     return not any(has_few_levels(torch.from_numpy(w)) for w in layer.values() if w.ndim == 2)
 
 
-def fit_grid(weight: Tensor) -> tuple[Tensor, Tensor]:
+def fit_grid(weight: Tensor, block: int) -> tuple[Tensor, Tensor]:
     """For few-level weights: one scale per output channel, which puts its levels on integers."""
     peaks = weight.abs().amax(0).clamp(min=1e-20)
     tops = torch.tensor([-8, *range(7, 0, -1), 8])[:, None, None]
     levels = (weight / _least_error(weight[None], peaks / tops)).round().clamp(-8, 7)
     scales = (levels * weight).sum(0) / levels.square().sum(0).clamp(min=1)
-    return levels, _storable(scales).expand(-(-len(weight) // BLOCK), -1)
+    return levels, _storable(scales).expand(-(-len(weight) // block), -1)
 
 
-def fit_gptq(weight: Tensor, covariance: Tensor) -> tuple[Tensor, Tensor]:
+def fit_gptq(weight: Tensor, covariance: Tensor, block: int) -> tuple[Tensor, Tensor]:
     """Rounds the busiest input channels first."""
     order = covariance.diagonal().argsort(descending=True, stable=True)
     (factor,) = inverse_factor(covariance[order][:, order][None])
 
-    blocks = _blocks(weight)
+    blocks = _blocks(weight, block)
     low, high = blocks.aminmax(dim=1)
     extreme = torch.where(-low > high, low, high)
-    candidates = _storable(extreme / -torch.linspace(7, 9.4, 7)[:, None, None])
-    importance = _blocks(factor.diagonal()[order.argsort()][:, None] ** -2)
+    candidates = _storable(extreme / -torch.linspace(7, 10.2, 9)[:, None, None])
+    importance = _blocks(factor.diagonal()[order.argsort()][:, None] ** -2, block)
     scales = _least_error(blocks, candidates, importance)
 
-    remaining, steps = weight[order], _by_row(scales, len(weight))[order]
+    remaining, steps = weight[order], _by_row(scales, len(weight), block)[order]
     levels = torch.empty_like(remaining)
 
     def round_span(span: slice) -> None:
@@ -99,19 +106,20 @@ def fit_gptq(weight: Tensor, covariance: Tensor) -> tuple[Tensor, Tensor]:
 def quantize_layer(measured: Measured) -> Tensors:
     layer = LayerWeights(measured)
     gridded = {name for name, site in layer.sites.items() if has_few_levels(site.weight)}
+    block = block_size(len(layer.tensors["norm.weight"]))
     layer.centre()
     if not gridded:
         layer.balance(BALANCE)
         layer.rotate(AFTER_ACTIVATION + tuple(FED_BY))
     for name, site in layer.sites.items():
         if name in gridded:
-            levels, scales = fit_grid(site.weight)
+            levels, scales = fit_grid(site.weight, block)
         else:
             covariance = site.variance.diag() if site.covariance is None else site.covariance
-            levels, scales = fit_gptq(site.weight, covariance)
+            levels, scales = fit_gptq(site.weight, covariance, block)
         if f"{name}.bias" in layer.tensors:
-            layer.correct_bias(name, levels * _by_row(scales, len(levels)))
-        layer.store(name, _encode(levels, scales, 4))
+            layer.correct_bias(name, levels * _by_row(scales, len(levels), block))
+        layer.store(name, _encode(levels, scales, 4, block))
     return layer.arrays()
 
 
@@ -123,9 +131,9 @@ def quantize_decoder(weights: Tensors) -> Tensors:
             stored[name] = array.astype(np.float16)
         elif array.ndim == 2 and not name.startswith("decoder.durations"):
             weight = torch.from_numpy(array)
-            scales = _blocks(weight).abs().amax(1).clamp(min=1e-20) / 127
-            levels = (weight / _by_row(scales, len(weight))).round()
-            for kind, tensor in _encode(levels, scales, 8).items():
+            scales = _blocks(weight, DECODER_BLOCK).abs().amax(1).clamp(min=1e-20) / 127
+            levels = (weight / _by_row(scales, len(weight), DECODER_BLOCK)).round()
+            for kind, tensor in _encode(levels, scales, 8, DECODER_BLOCK).items():
                 stored[name.removesuffix("weight") + kind] = tensor.numpy()
         else:
             stored[name] = array
