@@ -18,6 +18,9 @@ from support.nemo_models import FA32M, build_nemo, save_nemo
 
 import asrport
 
+# NeMo's export leaves these axes symbolic.
+CACHE_SHAPES = {"cache_last_channel": (1, 16, 70, 256), "cache_last_time": (1, 16, 256, 8)}
+
 
 class StockCore(torch.nn.Module):
     def __init__(self, model):
@@ -50,6 +53,7 @@ def race(label, paths, valid_frames, window_frames):
         session, feed = onnxruntime.InferenceSession(path), {}
         for port in session.get_inputs():
             shape = [size if isinstance(size, int) else 1 for size in port.shape]
+            shape = CACHE_SHAPES.get(port.name, shape) if name == "stock" else shape
             feed[port.name] = np.ones(shape, np.int64 if "int" in port.type else np.float32)
         features, lengths = list(feed)[:2]
         feed[features] = np.random.default_rng(0).standard_normal(

@@ -25,7 +25,7 @@ def main(bundle, folder, *lengths):
             used = []
             with soundfile.SoundFile(file.name, "w", 16000, 1) as joined:
                 for clip in itertools.cycle(clips):
-                    if joined.tell() >= minutes * 60 * 16000:
+                    if joined.frames >= minutes * 60 * 16000:
                         break
                     joined.write(clip.read(16000))
                     used.append(clip)

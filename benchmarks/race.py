@@ -1,7 +1,8 @@
 """Race a native bundle against the stock baseline, in one process, taking turns clip by clip.
 
-    python benchmarks/race.py BUNDLE STOCK SPEECH speech|grid|robustness EVERY_NTH VARIANT...
+    python benchmarks/race.py BUNDLE STOCK SPEECH MODE EVERY_NTH VARIANT...
 
+MODE is speech, robustness, grid or memory.
 SPEECH has `english/` and `european/`, each with a manifest.jsonl that names speakers. A variant
 may be OURS:STOCK, as in q4:q4f16. Sessions have default options but for the thread count, and
 decoding is the card's plain greedy loop. EVERY_NTH thins the clips; in the grid it leaves out the
@@ -10,6 +11,7 @@ cells with over 800 / EVERY_NTH seconds of audio.
 
 import hashlib
 import json
+import multiprocessing
 import sys
 import time
 from collections import defaultdict
@@ -19,6 +21,7 @@ import numpy as np
 import onnxruntime
 import soxr
 
+from asrport.bench import peak_bytes
 from asrport.client.decoding import Emission
 from asrport.client.features import FrontEnd
 from asrport.client.recognizer import read_interface
@@ -170,11 +173,30 @@ class Race:
                 cell = {"variant": variant, "threads": threads, "seconds": seconds, "batch": batch}
                 print(json.dumps(cell | {"ratio": round(totals[1] / totals[0], 2)}), flush=True)
 
+    def peak_megabytes(self, folder, variant, clips):
+        side, peaks = Contestant(folder, variant, self.head), []
+        for clip in clips:
+            side.run(*clip)
+            peaks.append(round(peak_bytes() / 1e6))
+        return peaks
+
+    def on_memory(self, speech, variants):
+        """After an 8 s clip and after a 100 s one, each side in a new process."""
+        audio = np.concatenate(speech_sets(speech)["english"])
+        clips = [self.front_end(audio[: seconds * RATE]) for seconds in (8, 100)]
+        for variant in variants:
+            for label, folder in zip(("ours", "stock"), self.folders, strict=True):
+                with multiprocessing.get_context("spawn").Pool(1) as pool:
+                    peaks = pool.apply(self.peak_megabytes, (folder, variant, clips))
+                print(json.dumps({"variant": variant, label: peaks}), flush=True)
+
 
 def main(bundle, stock, speech, mode, every_nth, *variants):
     race = Race(bundle, stock)
     if mode == "grid":
         race.on_grid(speech, int(every_nth), variants)
+    elif mode == "memory":
+        race.on_memory(speech, variants)
     else:
         sets = {"speech": speech_sets, "robustness": degraded_sets}[mode](speech)
         race.on_speech({name: clips[:: int(every_nth)] for name, clips in sets.items()}, variants)

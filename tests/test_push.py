@@ -9,6 +9,8 @@ from support.running import HEAVY, cli
 import asrport
 from asrport.artifacts.manifest import files_in, read_manifest, write_manifest
 from asrport.contract.graph import MANIFEST_NAME
+from asrport.errors import HubError
+from asrport.hub import hub_errors
 
 REPO = "me/model"
 
@@ -161,3 +163,9 @@ def test_a_private_source_stays_private(hub, source, clips, tmp_path):
     assert "is public" in cli("push", "out/secret", "me/open", ok=False, **options).stderr
     assert hub.repos["me/open"].files == {}
     cli("push", "out/secret", "me/open", "--public", **options)
+
+
+def test_a_failed_xet_transfer_is_a_message_without_its_url():
+    with pytest.raises(HubError, match="transfer failed") as raised, hub_errors("push to me/a"):
+        raise RuntimeError("Data processing error: https://cas.example/xorb?Signature=secret")
+    assert "secret" not in str(raised.value)

@@ -76,8 +76,10 @@ def hub_errors(action: str) -> Iterator[None]:
         yield
     except Exception as error:
         if (failure := _failure(error)) is None:
-            raise
-        if isinstance(failure, errors.LocalTokenNotFoundError):
+            if type(error) is not RuntimeError:  # all that the Xet client raises
+                raise
+            cause = "the transfer failed. Run the command again, or set HF_HUB_DISABLE_XET=1"
+        elif isinstance(failure, errors.LocalTokenNotFoundError):
             cause = "you are not logged in. Run `hf auth login`, or set HF_TOKEN"
         elif str(error).startswith("Invalid metadata"):
             cause = f"{' '.join(str(error).split())} Correct the recipe's license or languages"
