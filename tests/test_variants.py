@@ -153,3 +153,15 @@ def test_decoder_option_overrides_the_variant(source, export, tmp_path, decoder,
     logits = run_graph(path, **feed, state_h=zeros, state_c=zeros)["token_logits"]
     assert np.allclose(logits[0], logits[2], atol=1e-5)
     assert not np.allclose(logits[0], logits[1], atol=1e-2)
+
+
+@pytest.mark.parametrize("kind", ["tdt", "rnnt"])
+def test_biases_that_are_all_zero_can_be_quantized(export, tmp_path, kind):
+    model, extractor = models.build_transformers(kind)
+    for name, parameter in model.named_parameters():
+        if "bias" in name and "norm" not in name:
+            parameter.data.zero_()
+    source = models.save_transformers(tmp_path / "model", model, extractor)
+    report = export(source, tmp_path / "out", variants="q8,q4").manifest.validation
+    assert report.variants["q8"].snr_db > 27
+    assert report.variants["q4"].snr_db > 18

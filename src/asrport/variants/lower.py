@@ -132,8 +132,9 @@ class _Lowering(Editor):
             result = self.product_at_fixed_scale(name, rows, replaced.consumers()[0].inputs[1])
         else:
             result = self.product_by_frame(name, rows)
-        if is_fixed or (bias is not None and not bias.any()):
-            replaced = replaced.consumers()[0].outputs[0]  # nothing left to add
+        if is_fixed or (bias is not None and not bias.any()):  # nothing is left to add
+            total = replaced.consumers()[0].outputs[0]
+            replaced = replaced if total.is_graph_output() else total
         replaced.replace_all_uses_with(result)
 
     def run(self) -> ir.Model:
