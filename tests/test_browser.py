@@ -1,6 +1,9 @@
 """The demo page and the JavaScript runtimes, in headless Chromium."""
 
+import shutil
+
 import pytest
+import soundfile
 from support import browser, models
 
 import asrport
@@ -45,8 +48,9 @@ def test_q4_keeps_its_large_operators_on_webgpu(bundle):
     assert not HEAVY_OPERATORS & set(left)
 
 
-def test_transformers_js_keeps_doubled_letters(bundle):
-    folder = bundle("trained", "transformers-js")
+def test_transformers_js_keeps_doubled_letters(bundle, tmp_path):
+    folder = shutil.copytree(bundle("trained", "transformers-js"), tmp_path / "bundle")
+    soundfile.write(folder / "fixture/audio.flac", models.short_clips()[0].read(16000), 16000)
     text = browser.transformers_js_text(folder)
     assert text == expected_text(folder, "q8")
     assert text.endswith("door")

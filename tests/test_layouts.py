@@ -24,11 +24,7 @@ def test_the_cards_snippets_transcribe(bundle, layout):
     asrport.verify_bundle(folder)
     texts = run_card(folder)
     assert len(texts) == (3 if "onnx" in layout else 2)
-    assert (
-        texts[0]
-        == texts[1]
-        == "please leave the parcel with my neighbour if nobody answers the door"
-    )
+    assert texts[0] == texts[1] == "did you remember to water the tomatoes while we were away"
     # sherpa-onnx has another front end, which a model that learnt four clips by heart notices.
     assert likeness(texts[-1], texts[0]) >= (0.6 if layout == "sherpa-onnx" else 1)
 

@@ -16,7 +16,7 @@ from asrport.validate.metrics import words_of
 
 pytestmark = pytest.mark.real
 TDT, CTC = "nvidia/parakeet-tdt-0.6b-v3", "nvidia/parakeet-ctc-0.6b"
-SPOKEN = words_of("Please leave the parcel with my neighbour if nobody answers the door.")
+SPOKEN = words_of("Did you remember to water the tomatoes while we were away?")
 
 
 @pytest.fixture(scope="module")

@@ -26,7 +26,7 @@ def built_in(name: str, languages: Collection[str] = ()) -> ClipSet:
 
 def fixture_clip() -> Clip:
     """Always one of ours: a bundle is published, and a user's recordings may be private."""
-    return built_in("validation").clips[1]
+    return built_in("validation").clips[3]
 
 
 def find_clips(location: str | Path, scratch: Path) -> ClipSet:
