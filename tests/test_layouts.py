@@ -7,6 +7,7 @@ from difflib import SequenceMatcher
 
 import numpy as np
 import pytest
+import soundfile
 from support import models
 from support.running import python, run_card
 
@@ -70,6 +71,8 @@ def test_sherpa_tells_tdt_whatever_the_name(source, export, tmp_path, kind, name
 def test_sherpa_streams(streaming_nemo, export, tmp_path, head):
     options = {"layout": "sherpa-onnx", "streaming": True, "head": head, "context": (70, 13)}
     folder = export(streaming_nemo, tmp_path / "out", **options).folder
+    # The clip that this random model's blank was tuned on, so that it emits varied tokens.
+    soundfile.write(folder / "fixture/audio.flac", models.short_clips()[0].read(16000), 16000)
     ours, _, theirs = run_card(folder)
     # Its front end and its first window differ from NeMo's, so only the gist can be the same.
     assert len(set(theirs) & set(ours)) > 0.6 * len(set(ours)) > 3

@@ -30,7 +30,7 @@ VARIANTS = {
         "4-bit weights, float16",
         "the smallest download, on GPUs with fp16",
         0.8,
-        "1.18.1",
+        "1.23.2",  # 1.22 gives NaN on the CPU for some narrow models
         half=True,
         quantizer="blocks",
     ),
