@@ -18,7 +18,7 @@ from asrport.client.features import FrontEnd
 from asrport.client.graphs import Engine
 from asrport.contract.graph import Interface
 from asrport.contract.model import EncoderSpec
-from asrport.contract.recipe import VARIANT_NAMES
+from asrport.contract.variants import VARIANTS
 from asrport.validate.metrics import snr_db
 
 SUFFIXES = {"fp32": "", "fp16": "_fp16", "q8": "_quantized", "q4f16": "_q4f16", "q4": "_q4"}
@@ -35,7 +35,7 @@ def source_encoding(folder, features):
     return model.get_audio_features(torch.from_numpy(features)).pooler_output.numpy()
 
 
-@pytest.mark.parametrize("variant", VARIANT_NAMES)
+@pytest.mark.parametrize("variant", VARIANTS)
 def test_every_variant_has_the_cards_tensors(bundle, variant):
     folder, classes = bundle("tdt") / "onnx", len(models.PIECES) + 1
     assert signature(folder / f"encoder_model{SUFFIXES[variant]}.onnx") == [
@@ -82,7 +82,7 @@ def test_any_length_matches_the_source(bundle, source, frames):
     np.testing.assert_allclose(encoded, source_encoding(source("tdt"), features), atol=1e-4)
 
 
-@pytest.mark.parametrize("variant", VARIANT_NAMES)
+@pytest.mark.parametrize("variant", VARIANTS)
 def test_lengths_stay_exact_past_what_fp16_can_count(bundle, variant):
     lengths = [*range(2040, 2061), *range(4490, 4511, 3)]
     _, found = encode(bundle("tdt"), variant, *models.random_features(lengths, 80))
@@ -97,7 +97,7 @@ def test_positions_hold_at_every_distance(bundle, variant, floor, frames):
     assert snr_db(exact, found) > floor
 
 
-@pytest.mark.parametrize("variant", VARIANT_NAMES)
+@pytest.mark.parametrize("variant", VARIANTS)
 @pytest.mark.parametrize("junk", [7500.0, np.nan])
 def test_a_clip_is_the_same_alone_and_padded_in_a_batch(bundle, variant, junk):
     lengths = [*range(89, 97), 200]
@@ -186,7 +186,7 @@ def test_each_head_decodes_as_its_source_does(bundle, kind):
 
 def test_fixed_batch_and_frames_leave_no_shape_arithmetic(source, export, tmp_path):
     made = export(source("ctc"), tmp_path / "out", variants="all", fixed_frames=203, batch_size=2)
-    for name in VARIANT_NAMES:
+    for name in VARIANTS:
         path = made.folder / f"model_ctc_fixed203_len_{name}_full_io.onnx"
         assert signature(path) == [
             [

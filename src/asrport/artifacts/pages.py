@@ -10,9 +10,9 @@ import yaml
 
 from asrport.contract.manifest import Manifest
 from asrport.contract.report import ClipResult
+from asrport.contract.variants import VARIANTS
 from asrport.validate.gates import drift
 from asrport.validate.metrics import marked_words
-from asrport.variants.catalog import VARIANTS
 
 CARD, PLOT, REPORT = "README.md", "export/variants.svg", "export/report.html"
 MAX_REPORTED_CLIPS = 500

@@ -9,7 +9,9 @@ import click
 import asrport
 from asrport.cli import options
 from asrport.cli.bundles import print_push
+from asrport.contract.variants import VARIANTS
 from asrport.errors import GateError
+from asrport.layouts import LAYOUT_NAMES
 
 
 def _print_variants(folder: Path) -> None:
@@ -53,10 +55,10 @@ def _with_table(run: Callable[[], Any]) -> Path:
 @click.argument("model", metavar="SOURCE")
 @click.option("--out", metavar="FOLDER", help="Default: out/<name>.")
 @click.option(
-    "--variants", metavar="LIST", help="Of fp32,fp16,q8,q4f16,q4, or all. Default: fp32,q8."
+    "--variants", metavar="LIST", help=f"Of {','.join(VARIANTS)}, or all. Default: fp32,q8."
 )
 @click.option("--decoder", type=click.Choice(["fp32", "q8"]), help="In the quantized variants.")
-@click.option("--layout", metavar="NAME", help="native, onnx-asr, sherpa-onnx or transformers-js.")
+@click.option("--layout", metavar="NAME", help=f"One of {', '.join(LAYOUT_NAMES)}.")
 @options.checkpoint
 @click.option("--fixed-frames", type=int, metavar="N", help="Fix the number of feature frames.")
 @click.option("--batch-size", type=int, metavar="N", help="Fix the batch size.")
@@ -139,7 +141,7 @@ def inspect(model: str, **settings: Any) -> None:
         ),
         "Features": f"{features.mel_bins} mel bins at {features.sample_rate} Hz, "
         f"{'normalised per feature' if features.normalize else 'not normalised'}",
-        "Variants": "fp32, fp16, q8, q4f16, q4",
+        "Variants": ", ".join(VARIANTS),
     }
     facts |= {
         label: f"no. {refusal}" if refusal else "yes" for label, refusal in found.exports.items()

@@ -19,7 +19,6 @@ from asrport.contract.weights import Array
 from asrport.errors import BundleError, OptionError
 
 MAX_MANIFEST_BYTES = 16 * 10**6
-PREFERRED_VARIANTS = ("q8", "fp32", "q4", "fp16", "q4f16")
 
 
 def read_manifest_json(folder: Path) -> dict[str, Any]:
@@ -60,7 +59,9 @@ def read_interface(folder: Path) -> Interface:
 
 
 def choose_variant(interface: Interface, variant: str | None) -> str:
-    variant = variant or next((v for v in PREFERRED_VARIANTS if v in interface.graphs), "")
+    # On a CPU, q8 is the fastest and fp16 arithmetic the slowest.
+    ranked = sorted(interface.graphs, key=lambda name: (name != "q8", name.endswith("16")))
+    variant = variant or next(iter(ranked), "")
     if variant not in interface.graphs:
         raise OptionError(
             f"The bundle has no variant {variant}. It has: {', '.join(interface.graphs)}."

@@ -2,11 +2,20 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeFloat, ValidationError
 
-VariantName = Literal["fp32", "fp16", "q8", "q4f16", "q4"]
-VARIANT_NAMES: tuple[VariantName, ...] = ("fp32", "fp16", "q8", "q4f16", "q4")
+from asrport.contract.variants import VARIANTS
+
 MAX_FIXED_FRAMES = 60_000
+
+
+def _known_variant(name: str) -> str:
+    if name not in VARIANTS:
+        raise ValueError(f"{name!r} is not one of {', '.join(VARIANTS)}")
+    return name
+
+
+VariantName = Annotated[str, AfterValidator(_known_variant)]
 
 
 class Settings(BaseModel):
@@ -29,11 +38,11 @@ class Gates(Settings):
 
     max_feature_error: float = 5e-4
     max_drift: dict[VariantName, NonNegativeFloat] = Field(
-        default={"fp32": 0.0, "fp16": 0.01, "q8": 0.025, "q4f16": 0.03, "q4": 0.03}
+        default={name: variant.max_drift for name, variant in VARIANTS.items()}
     )
     max_wer_increase: NonNegativeFloat = 0.02
     min_snr_db: dict[VariantName, float] = Field(
-        default={"fp32": 80.0, "fp16": 30.0, "q8": 15.0, "q4f16": 6.0, "q4": 6.0}
+        default={name: variant.min_snr_db for name, variant in VARIANTS.items()}
     )
 
 
@@ -51,7 +60,7 @@ class Recipe(Settings):
     pad_mode: Literal["constant", "reflect"] = "constant"
 
     variants: Annotated[tuple[VariantName, ...], Field(min_length=1)] = ("fp32", "q8")
-    all_variants: tuple[VariantName, ...] = VARIANT_NAMES
+    all_variants: tuple[VariantName, ...] = tuple(VARIANTS)
     decoder: Literal["fp32", "q8"] | None = None
 
     layout: str = "native"

@@ -1,14 +1,13 @@
 """The layouts by name, and which of them can carry a target."""
 
+from importlib import import_module
+
 from asrport.errors import OptionError
-from asrport.layouts import fixed_ctc, native, onnx_asr, sherpa_onnx, transformers_js
+from asrport.layouts import LAYOUT_NAMES, fixed_ctc, native
 from asrport.layouts.layout import Layout, Target
 
-LAYOUTS = {
-    "native": native.LAYOUT,
-    "onnx-asr": onnx_asr.LAYOUT,
-    "sherpa-onnx": sherpa_onnx.LAYOUT,
-    "transformers-js": transformers_js.LAYOUT,
+LAYOUTS: dict[str, Layout] = {
+    name: import_module(f"asrport.layouts.{name.replace('-', '_')}").LAYOUT for name in LAYOUT_NAMES
 }
 
 

@@ -8,6 +8,7 @@ import onnx_ir as ir
 from asrport.artifacts.graphs import MAX_FILE_BYTES, save_graph, weight_bytes
 from asrport.contract.graph import GraphSpec
 from asrport.contract.manifest import Quantization, VariantRecord
+from asrport.contract.variants import Q8_DECODER_ONNXRUNTIME, VARIANTS
 from asrport.contract.weights import Tensors
 from asrport.editing import is_weight
 from asrport.layouts.adapter import adapt
@@ -17,23 +18,22 @@ from asrport.recipes.skeletons import Skeletons
 from asrport.recipes.weights import VariantWeights
 from asrport.variants import blocks, fp16
 from asrport.variants.bind import bind
-from asrport.variants.catalog import Q8_DECODER_ONNXRUNTIME, VARIANTS
 from asrport.variants.lower import lower
 
 
-def _quantization(skeleton: ir.Model, stored: Tensors, width: int) -> Quantization:
+def _quantization(skeleton: ir.Model, stored: Tensors) -> Quantization:
     sizes = {
         str(value.name): math.prod(value.shape.numpy())
         for value in skeleton.graph.inputs
         if is_weight(value) and value.shape
     }
     share = sum(size for name, size in sizes.items() if name not in stored) / sum(sizes.values())
-    is_blocked = any(name.endswith(".packed") for name in stored)
+    packed = next((array for name, array in stored.items() if name.endswith(".packed")), None)
     return Quantization(
-        bits=4 if is_blocked else 8,
+        bits=8 if packed is None else blocks.BITS,
         share=round(share, 4),
-        block_size=blocks.block_size(width) if is_blocked else None,
-        accuracy_level=4 if is_blocked else None,
+        block_size=None if packed is None else packed.shape[2] * 8 // blocks.BITS,
+        accuracy_level=None if packed is None else 4,
     )
 
 
@@ -90,15 +90,12 @@ class GraphWriter:
                 files += self._save(
                     bind(model, tensors.__getitem__ if tensors else weights.read), graph
                 )
-        width = self.target.spec.encoder.width
         versions = [variant.min_onnxruntime, *[Q8_DECODER_ONNXRUNTIME] * (decoder == "q8")]
         return VariantRecord(
             files=files,
             bytes=sum((self.folder / file).stat().st_size for file in files),
             min_onnxruntime=max(versions, key=lambda text: [*map(int, text.split("."))]),
             decoder=decoder,
-            quantization=_quantization(self.skeletons.load("encoder"), stored, width)
-            if stored
-            else None,
+            quantization=_quantization(self.skeletons.load("encoder"), stored) if stored else None,
             fp32_scopes=scopes,
         )

@@ -19,6 +19,7 @@ from asrport.contract.graph import Interface
 from asrport.contract.manifest import Bundle, Manifest
 from asrport.contract.recipe import Recipe
 from asrport.contract.source import Provenance
+from asrport.contract.variants import VARIANTS
 from asrport.errors import BundleError, GateError, OptionError, SourceError
 from asrport.export.front_end import front_end_skeleton
 from asrport.layouts.adapter import adapt
@@ -36,7 +37,6 @@ from asrport.recipes.weights import VariantWeights
 from asrport.speech.clips import ClipSet
 from asrport.speech.sets import built_in
 from asrport.validate import fixture
-from asrport.variants.catalog import VARIANTS
 
 _SIDECAR_BYTES = 20 * 10**6
 # The files, or the starts of their names, that each validation writes anew.
@@ -85,7 +85,7 @@ def _build(
     writer = GraphWriter(folder, target, layout, weights, skeletons, progress)
     variants, hashing = {}, []
     with ThreadPoolExecutor() as pool:  # hashes one variant while the next is written
-        for name in map(str, recipe.variants):
+        for name in recipe.variants:
             variants[name] = writer.write(name)
             hashing.append(pool.submit(file_records, folder, variants[name].files))
     preprocessor = layout.preprocessor(target) if layout.preprocessor else None

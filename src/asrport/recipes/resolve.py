@@ -9,8 +9,9 @@ from typing import Any, Literal, TypedDict, Unpack
 import tomli_w
 from pydantic import ValidationError
 
-from asrport.contract.recipe import VARIANT_NAMES, Recipe, describe_invalid
+from asrport.contract.recipe import Recipe, describe_invalid
 from asrport.contract.source import Provenance
+from asrport.contract.variants import VARIANTS
 from asrport.errors import OptionError
 from asrport.layouts.catalog import LAYOUTS
 
@@ -86,8 +87,8 @@ def _base_recipe(model: str | Path | Recipe) -> Recipe:
 def _variant_names(asked: str | Sequence[str], recipe: Recipe) -> list[str]:
     names = re.findall(r"[^,\s]+", (asked if isinstance(asked, str) else ",".join(asked)).lower())
     for name in names or [""]:
-        if name not in (*VARIANT_NAMES, "all"):
-            choices = ", ".join(VARIANT_NAMES)
+        if name not in (*VARIANTS, "all"):
+            choices = ", ".join(VARIANTS)
             raise OptionError(f"Unknown variant {name!r}. Choose from {choices}, or all.")
     return [*names, *(recipe.all_variants if "all" in names else ())]
 
@@ -127,7 +128,7 @@ def resolve_recipe(model: str | Path | Recipe, **options: Unpack[RecipeOptions])
     if given.get("streaming") or given.get("layout", "native") != "native":
         data |= {"fixed_frames": None, "batch_size": None, "skip_padding": False}
     names = _variant_names(given.pop("variants", base.variants), base)
-    data["variants"] = [name for name in VARIANT_NAMES if name in names]
+    data["variants"] = [name for name in VARIANTS if name in names]
     recipe = _validated(data | given, "Wrong option")
     _check_combination(recipe)
     return recipe

@@ -1,6 +1,6 @@
 """Rounding in which later input channels make up for the error of earlier ones (GPTQ)."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -28,20 +28,23 @@ def round_in_turn(
     `factor` is scaled in place, to the share of each row's error that each later row takes.
     """
     factor /= factor.diagonal(dim1=1, dim2=2)[..., None].clone()
-    for step in _steps(0, rows.shape[1], span):
-        if len(step) == 1:
-            round_span(*step)
-        else:
-            done, rest = step
-            rows[:, rest].baddbmm_(factor[:, done, rest].mT, rows[:, done], alpha=-1)
+    _round_halves(rows, factor, round_span, span, 0, rows.shape[1])
 
 
-def _steps(start: int, stop: int, span: int) -> Iterator[tuple[slice, ...]]:
-    """Rows to round, or rounded rows and those that take their errors, halves at a time."""
+def _round_halves(
+    rows: Tensor,
+    shares: Tensor,
+    round_span: Callable[[slice], None],
+    span: int,
+    start: int,
+    stop: int,
+) -> None:
+    """By halves, so that most errors are passed on in a few large products."""
     if stop - start <= span:
-        yield (slice(start, stop),)
+        round_span(slice(start, stop))
         return
     middle = (start + stop) // 2
-    yield from _steps(start, middle, span)
-    yield slice(start, middle), slice(middle, stop)
-    yield from _steps(middle, stop, span)
+    done, rest = slice(start, middle), slice(middle, stop)
+    _round_halves(rows, shares, round_span, span, start, middle)
+    rows[:, rest].baddbmm_(shares[:, done, rest].mT, rows[:, done], alpha=-1)
+    _round_halves(rows, shares, round_span, span, middle, stop)
