@@ -93,15 +93,22 @@ def own_bundle(bundle, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def streaming_nemo(once):
-    """A small hybrid of FA32M's kind."""
+def nemo_source(once):
+    """A `.nemo` file: tdt, rnnt, ctc, or a `streaming` hybrid of FA32M's kind."""
 
-    def make(path):
-        from support.nemo_models import STREAMING, build_nemo, save_nemo
+    def make(kind, path):
+        from support.nemo_models import KINDS, build_nemo, save_nemo
 
-        save_nemo(build_nemo(path.with_suffix(""), normalize="NA", **STREAMING), path)
+        save_nemo(build_nemo(path.with_suffix(""), **KINDS[kind]), path)
 
-    return once("streaming.nemo", make)
+    # sherpa-onnx looks for "tdt" in a model's name, so these names mislead.
+    names = {"tdt": "mine", "rnnt": "not-tdt"}
+    return lambda kind: once(f"{names.get(kind, kind)}.nemo", lambda path: make(kind, path))
+
+
+@pytest.fixture(scope="session")
+def streaming_nemo(nemo_source):
+    return nemo_source("streaming")
 
 
 @pytest.fixture

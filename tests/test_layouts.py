@@ -1,15 +1,11 @@
 """Each layout, loaded by the runtime that it is for."""
 
-import json
-import re
-import shutil
 from difflib import SequenceMatcher
 
-import numpy as np
 import pytest
-import soundfile
 from support import models
-from support.running import python, run_card
+from support.running import letters, run_card, source_letters
+from support.runtimes import in_onnx_asr
 
 import asrport
 from asrport.errors import OptionError
@@ -31,55 +27,17 @@ def test_the_cards_snippets_transcribe(bundle, layout):
 
 
 @pytest.mark.parametrize("kind", ["tdt", "rnnt", "ctc"])
-def test_onnx_asr_emits_the_sources_tokens(bundle, kind):
-    import onnx_asr
-
-    folder, clip = bundle(kind, "onnx-asr"), models.short_clips()[2]
-    expected = json.loads((folder / "fixture/expected.json").read_text("utf-8"))["clips"][clip.name]
-    spoken = "".join(expected["pytorch"]["text"].split())
-    for quantization in (None, "int8"):
-        model = onnx_asr.load_model(f"nemo-conformer-{kind}", folder, quantization=quantization)
-        heard = "".join(model.recognize(clip.read(16000)).replace("<unk>", "").split())
-        # transformers' TDT loop has no cap on a frame's tokens, so a random model's runs differ.
-        same = re.sub(r"(.)\1+", r"\1", heard)[:4] == re.sub(r"(.)\1+", r"\1", spoken)[:4]
-        assert heard if quantization else same if kind == "tdt" else heard == spoken
-
-
-SHERPA = """
-import sherpa_onnx, soundfile
-recognizer = sherpa_onnx.OfflineRecognizer.from_transducer(
-    "encoder.onnx", "decoder.onnx", "joiner.onnx", "tokens.txt", model_type="nemo_transducer")
-stream = recognizer.create_stream()
-stream.accept_waveform(16000, soundfile.read("fixture/audio.flac", dtype="float32")[0])
-recognizer.decode_stream(stream)
-print(len(stream.result.tokens), len(stream.result.durations))
-"""
-
-
-@pytest.mark.parametrize(("kind", "name"), [("tdt", "my-model"), ("rnnt", "not-tdt")])
-def test_sherpa_tells_tdt_whatever_the_name(source, export, tmp_path, kind, name):
-    model = shutil.copytree(source(kind), tmp_path / name)
-    folder = export(model, tmp_path / "out", layout="sherpa-onnx").folder
-    tokens, durations = map(int, python("-c", SHERPA, cwd=folder).stdout.split())
-    assert tokens > 0
-    assert durations == (tokens if kind == "tdt" else 0)
-    assert all(run_card(folder))
-    assert not list(folder.glob("*.data"))
-
-
-@pytest.mark.parametrize("head", ["ctc", "transducer"])
-def test_sherpa_streams(streaming_nemo, export, tmp_path, head):
-    options = {"layout": "sherpa-onnx", "streaming": True, "head": head, "context": (70, 13)}
-    folder = export(streaming_nemo, tmp_path / "out", **options).folder
-    # The clip that this random model's blank was tuned on, so that it emits varied tokens.
-    soundfile.write(folder / "fixture/audio.flac", models.short_clips()[0].read(16000), 16000)
-    ours, _, theirs = run_card(folder)
-    # Its front end and its first window differ from NeMo's, so only the gist can be the same.
-    assert len(set(theirs) & set(ours)) > 0.6 * len(set(ours)) > 3
-    scores = np.loadtxt(
-        folder / "bpe.vocab", usecols=1, delimiter="\t", comments=None, encoding="utf-8"
+def test_onnx_asr_gives_the_sources_text(nemo_source, export, tmp_path, kind):
+    folder = export(nemo_source(kind), tmp_path / "out", layout="onnx-asr").folder
+    clips = models.short_clips()
+    expected = [source_letters(folder, clip.name) for clip in clips]
+    fp32, int8 = (
+        [letters(recognize(clip.read(16000)).text) for clip in clips]
+        for recognize in (in_onnx_asr(folder, kind), in_onnx_asr(folder, kind, int8=True))
     )
-    assert (len(scores), scores.min() < 0) == (131, True)
+    assert fp32 == expected
+    assert all(expected)
+    assert likeness("".join(int8), "".join(expected)) > 0.6
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,14 @@ STREAMING = {
 }
 FA32M = STREAMING | {"n_layers": 16, "d_model": 256, "n_heads": 4, "subsampling_conv_channels": 256}
 FA32M |= {"pieces": 1024, "normalize": "NA", "lstm_width": 640}
+KINDS = {
+    # parakeet.js has this LSTM and this cap in its code.
+    "tdt": {"head": "transducer", "durations": range(5), "max_symbols": 10}
+    | {"lstm_layers": 2, "lstm_width": 640},
+    "rnnt": {"head": "transducer"},
+    "ctc": {"head": "ctc"},
+    "streaming": STREAMING | {"normalize": "NA"},
+}
 
 
 def _tokenizer(folder, kind, size, language=None, **options):
@@ -74,6 +82,7 @@ def build_nemo(
     lstm_layers=1,
     lstm_width=32,
     activation="relu",
+    max_symbols=4,
     seed=0,
     **encoder,
 ):
@@ -111,7 +120,7 @@ def build_nemo(
         config["decoder"] = {"_target_": f"{MODULES}.RNNTDecoder", "prednet": prednet}
         jointnet = {"joint_hidden": lstm_width + 16, "activation": activation, "dropout": 0.1}
         config["joint"] = {"_target_": f"{MODULES}.RNNTJoint", "jointnet": jointnet}
-        config["decoding"] = {"strategy": "greedy_batch", "greedy": {"max_symbols": 4}}
+        config["decoding"] = {"strategy": "greedy_batch", "greedy": {"max_symbols": max_symbols}}
         config["loss"] = {"loss_name": "pytorch"}
     if durations:
         config["joint"]["num_extra_outputs"] = len(durations)

@@ -1,5 +1,6 @@
 """Runs the command line and the graphs."""
 
+import json
 import os
 import re
 import subprocess
@@ -57,3 +58,13 @@ def run_card(folder):
         *(["-c", code] for code in re.findall(r"(?s)```python\n(.*?)```", card)),
     ]
     return [" ".join(python(*run, cwd=folder).stdout.split()) for run in runs]
+
+
+def letters(text):
+    """A random model's text, without what runtimes spell differently: spaces and specials."""
+    return re.sub(r"\s|<unk>|<pad>|⁇", "", text)
+
+
+def source_letters(folder, clip="fixture"):
+    clips = json.loads((folder / "fixture/expected.json").read_bytes())["clips"]
+    return letters(clips[clip]["pytorch"]["text"])

@@ -1,0 +1,93 @@
+"""sherpa-onnx has a front end of its own, so our files are held to NeMo's own export inside it."""
+
+import onnx
+import pytest
+from nemo.collections.asr.models import ASRModel
+from support.running import run_card
+from support.runtimes import in_sherpa, in_sherpa_online
+
+from asrport.speech.sets import built_in
+
+CLIPS = [clip.read(16000) for clip in built_in("validation").clips[:6]]
+
+
+def nemo_settings(model, kind):
+    """The metadata that sherpa-onnx reads, taken from NeMo's objects."""
+    encoder, pieces = model.encoder, model.tokenizer.vocab_size
+    settings = {"vocab_size": pieces, "subsampling_factor": encoder.subsampling_factor}
+    settings |= {"normalize_type": model.cfg.preprocessor.normalize, "url": kind}
+    if kind != "ctc":
+        decoder = model.decoder
+        settings |= {"pred_rnn_layers": decoder.pred_rnn_layers, "pred_hidden": decoder.pred_hidden}
+    if encoder.export_cache_support:
+        streaming = encoder.streaming_cfg
+        chunk, cached = streaming.chunk_size[1], streaming.pre_encode_cache_size[1]
+        settings |= {"window_size": chunk + cached, "chunk_shift": streaming.shift_size[1]}
+        for name, cache in zip(
+            ("channel", "time"), encoder.get_initial_cache_state(), strict=False
+        ):
+            sizes = enumerate(cache.transpose(0, 1).shape[1:], 1)
+            settings |= {f"cache_last_{name}_dim{axis}": size for axis, size in sizes}
+    return {key: str(value) for key, value in settings.items()}
+
+
+def export_by_nemo(archive, folder, kind, context=None):
+    model = ASRModel.restore_from(archive).eval()
+    folder.mkdir()
+    if context:
+        model.encoder.set_default_att_context_size(list(context))
+        head = "ctc" if kind == "ctc" else "rnnt"
+        model.set_export_config({"decoder_type": head, "cache_support": True})
+    parts = {"model": model}
+    if kind != "ctc":
+        parts = {"encoder": model.encoder, "decoder": model.decoder, "joiner": model.joint}
+    for name, part in parts.items():
+        part.export(str(folder / f"{name}.onnx"))
+    first = folder / f"{next(iter(parts))}.onnx"
+    graph = onnx.load(first)
+    onnx.helper.set_model_props(graph, nemo_settings(model, kind))
+    onnx.save(graph, first)
+    pieces = [*model.tokenizer.ids_to_tokens(range(model.tokenizer.vocab_size)), "<blk>"]
+    lines = (f"{piece} {index}\n" for index, piece in enumerate(pieces))
+    (folder / "tokens.txt").write_text("".join(lines), "utf-8")
+    return folder
+
+
+def emissions(recognize):
+    """Online, an unknown token has a time and no text, so there may be more times."""
+    return [
+        (clip, *emission)
+        for clip, result in enumerate(map(recognize, CLIPS))
+        for emission in zip(result.tokens, result.timestamps, strict=False)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("kind", "context"),
+    [("tdt", None), ("rnnt", None), ("ctc", None), ("ctc", (70, 13)), ("rnnt", (70, 6))],
+)
+def test_tokens_and_times_are_those_of_nemos_export(nemo_source, export, tmp_path, kind, context):
+    archive, runtime = nemo_source(kind), in_sherpa
+    options = {"head": "ctc" if kind == "ctc" else "transducer"}
+    if context:
+        archive, runtime = nemo_source("streaming"), in_sherpa_online
+        options |= {"streaming": True, "context": context}
+    ours = export(archive, tmp_path / "ours", layout="sherpa-onnx", **options).folder
+    expected = emissions(runtime(export_by_nemo(archive, tmp_path / "nemo", kind, context), kind))
+    assert len({token for _, token, _ in expected}) > 10
+    assert emissions(runtime(ours, kind)) == expected
+    # A random model's scores are close, so 8 bits flip more of them than of a trained one's.
+    kept = set(expected) & set(emissions(runtime(ours, kind, int8=True)))
+    assert len(kept) > 0.75 * len(set(expected))
+    assert all(run_card(ours))
+    assert not list(ours.glob("*.data"))
+
+
+def test_hotwords_are_spelt_with_the_bundles_vocabulary(nemo_source, export, tmp_path):
+    folder = export(nemo_source("rnnt"), tmp_path / "out", layout="sherpa-onnx").folder
+    (tmp_path / "hotwords.txt").write_text("harbour\n")
+    search = {"decoding_method": "modified_beam_search"}
+    favoured = search | {"hotwords_file": str(tmp_path / "hotwords.txt"), "hotwords_score": 20}
+    favoured |= {"modeling_unit": "bpe", "bpe_vocab": str(folder / "bpe.vocab")}
+    assert "harbour" not in in_sherpa(folder, "rnnt", **search)(CLIPS[0]).text
+    assert "harbour" in in_sherpa(folder, "rnnt", **favoured)(CLIPS[0]).text
