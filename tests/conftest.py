@@ -6,7 +6,7 @@ import pytest
 import torch
 from filelock import FileLock
 from hypothesis import settings
-from support import models
+from support import models, parakeet
 from support.hub import Hub
 
 import asrport
@@ -109,6 +109,31 @@ def nemo_source(once):
 @pytest.fixture(scope="session")
 def streaming_nemo(nemo_source):
     return nemo_source("streaming")
+
+
+@pytest.fixture(scope="session")
+def real_source(once):
+    """A folder of Parakeet's own weights: tdt, ctc, or the TDT model's as an rnnt."""
+
+    def get(kind):
+        if kind != "rnnt":
+            return parakeet.download(kind)
+        return once("real-rnnt", lambda folder: parakeet.save_as_rnnt(get("tdt"), folder))
+
+    return get
+
+
+@pytest.fixture(scope="session")
+def real_bundle(once, real_source, clips):
+    def get(kind, layout="native", variants="fp32,q8"):
+        model = parakeet.REPOS.get(kind) or real_source(kind)
+        options = {"variants": variants, "layout": layout, "demo": layout == "native"}
+        return once(
+            f"real-{kind}-{layout}-{variants}",
+            lambda out: asrport.export_model(model, out, clips=clips, **options),
+        )
+
+    return get
 
 
 @pytest.fixture

@@ -1,34 +1,37 @@
 """The demo page and the JavaScript runtimes, in headless Chromium."""
 
-import shutil
-
 import pytest
-import soundfile
 from support import browser, models
+from support.running import letters, source_letters
 
 import asrport
+from asrport.validate.fixture import bundle_clip
 
 pytestmark = pytest.mark.browser
-HEAVY_OPERATORS = {"MatMul", "MatMulNBits", "Conv", "Gemm", "Softmax", "GatherElements"}
-HEAVY_OPERATORS |= {"LayerNormalization", "Transpose", "Sigmoid", "QuickGelu", "Split"}
 
 
-def expected_text(folder, variant):
-    return asrport.Recognizer(folder, variant).transcribe(folder / "fixture/audio.flac").text
+def client_texts(folder, variant, clips):
+    recognizer = asrport.Recognizer(folder, variant)
+    return [recognizer.transcribe(clip.path).text for clip in clips]
 
 
-@pytest.mark.parametrize(
-    ("kind", "variant", "provider"),
-    [("trained", "q8", "wasm"), ("trained", "q4", "webgpu"), ("tdt", "fp32", "webgpu")],
-)
-def test_the_demo_transcribes(bundle, kind, variant, provider):
-    folder = bundle(kind)
+@pytest.mark.parametrize(("variant", "provider"), [("q8", "wasm"), ("q4", "webgpu")])
+def test_the_demo_transcribes(bundle, variant, provider):
+    folder = bundle("trained")
+    clips = [bundle_clip(folder), models.short_clips()[0]]
     with browser.page_on(folder) as page:
-        text = browser.demo_text(page, variant, folder / "fixture/audio.flac")
+        texts = browser.demo_texts(page, variant, clips)
         assert page.inner_text("#timing").endswith(f"{variant} on {provider}")
-    # The page always caps a frame's tokens, and transformers' TDT loop does not.
-    compared = slice(10 if kind == "tdt" else None)
-    assert text[compared] == expected_text(folder, variant)[compared] != ""
+    assert texts == client_texts(folder, variant, clips)
+    assert len(set(texts)) == 2
+
+
+@pytest.mark.parametrize("kind", ["tdt", "rnnt"])
+def test_the_demo_gives_a_transducers_own_text(nemo_source, export, tmp_path, kind):
+    folder = export(nemo_source(kind), tmp_path / "out", variants="fp32", demo=True).folder
+    with browser.page_on(folder) as page:
+        (text,) = browser.demo_texts(page, "fp32", [bundle_clip(folder)])
+    assert letters(text) == source_letters(folder) != ""
 
 
 def test_the_demo_records(bundle):
@@ -44,23 +47,19 @@ def test_the_demo_records(bundle):
 
 def test_q4_keeps_its_large_operators_on_webgpu(bundle):
     with browser.page_on(bundle("tdt")) as page:
-        left = browser.operators_left_on_the_cpu(page, "onnx/encoder_model_q4.onnx")
-    assert not HEAVY_OPERATORS & set(left)
+        assert not browser.heavy_operators_on_the_cpu(page, "onnx/encoder_model_q4.onnx")
 
 
-def test_transformers_js_keeps_doubled_letters(bundle, tmp_path):
-    folder = shutil.copytree(bundle("trained", "transformers-js"), tmp_path / "bundle")
-    soundfile.write(folder / "fixture/audio.flac", models.short_clips()[0].read(16000), 16000)
-    text = browser.transformers_js_text(folder)
-    assert text == expected_text(folder, "q8")
-    assert text.endswith("door")
+def test_transformers_js_keeps_doubled_letters(bundle):
+    folder, clips = bundle("trained", "transformers-js"), models.short_clips()
+    texts = browser.transformers_js_texts(folder, clips)
+    assert texts == client_texts(folder, "q8", clips)
+    assert texts[0].endswith("door")
 
 
-def test_parakeet_js_transcribes(export, tmp_path, monkeypatch):
-    # parakeet.js has the LSTM's width of 640 in its code
-    monkeypatch.setattr(models, "DECODER_WIDTH", 640)
-    source = models.save_transformers(tmp_path / "model", *models.build_transformers("tdt"))
-    folder = export(source, tmp_path / "out", layout="onnx-asr", variants="q8").folder
-    # It spells out the unknown token, which the source's tokenizer leaves out.
-    text = "".join(browser.card_snippet_text(folder, "parakeet.js").replace("<unk>", "").split())
-    assert text[:5] == "".join(expected_text(folder, "q8").split())[:5] != ""
+def test_parakeet_js_gives_the_sources_text(nemo_source, export, tmp_path):
+    folder = export(nemo_source("tdt"), tmp_path / "out", layout="onnx-asr", variants="fp32").folder
+    clips = models.short_clips()
+    heard = [letters(text) for text in browser.parakeet_js_texts(folder, clips)]
+    assert heard == [source_letters(folder, clip.name) for clip in clips]
+    assert all(heard)

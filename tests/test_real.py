@@ -1,41 +1,20 @@
-"""Parakeet's own weights. Set ASRPORT_TEST_SPEECH to a folder of clips to use real speech."""
-
-import os
-from pathlib import Path
+"""Parakeet's own weights, exported."""
 
 import pytest
 import torch
-from support import browser
-from support.running import cli, run_card
+from support import parakeet
+from support.running import cli
 
 import asrport
 from asrport.artifacts.manifest import read_manifest
-from asrport.speech.lists import read_clips
-from asrport.speech.sets import built_in
 from asrport.validate.metrics import words_of
 
 pytestmark = pytest.mark.real
-TDT, CTC = "nvidia/parakeet-tdt-0.6b-v3", "nvidia/parakeet-ctc-0.6b"
-SPOKEN = words_of("Did you remember to water the tomatoes while we were away?")
+CTC = parakeet.REPOS["ctc"]
 
 
-@pytest.fixture(scope="module")
-def real(once, clips):
-    def get(model, layout="native", variants="q8"):
-        options = {
-            "variants": variants,
-            "layout": layout,
-            "demo": layout == "native",
-            "clips": clips,
-        }
-        name = f"real-{model.rpartition('/')[2]}-{layout}-{variants}"
-        return once(name, lambda out: asrport.export_model(model, out, **options))
-
-    return get
-
-
-def test_parakeet_exports_goes_to_the_hub_and_comes_back(real, hub):
-    folder = real(TDT, variants="fp32,q8")
+def test_parakeet_exports_goes_to_the_hub_and_comes_back(real_bundle, hub):
+    folder = real_bundle("tdt")
     manifest = read_manifest(folder)
     report = manifest.validation
     assert report.variants["fp32"].exact == report.judged_clips == 4
@@ -45,21 +24,7 @@ def test_parakeet_exports_goes_to_the_hub_and_comes_back(real, hub):
     cli("push", folder, "me/parakeet", env=hub.environment)
     cli("verify", "me/parakeet", env=hub.environment)
     heard = cli("transcribe", "me/parakeet", folder / "fixture/audio.flac", env=hub.environment)
-    assert words_of(heard.stdout) == SPOKEN
-
-
-@pytest.mark.parametrize("layout", ["onnx-asr", "sherpa-onnx"])
-@pytest.mark.parametrize("model", [TDT, CTC])
-def test_other_runtimes_transcribe(real, model, layout):
-    assert [words_of(text) for text in run_card(real(model, layout))] == [SPOKEN] * 3
-
-
-def test_browsers_transcribe(real):
-    assert words_of(browser.card_snippet_text(real(TDT, "onnx-asr"), "parakeet.js")) == SPOKEN
-    assert words_of(browser.transformers_js_text(real(CTC, "transformers-js"))) == SPOKEN
-    folder = real(TDT, variants="fp32,q8")
-    with browser.page_on(folder) as page:
-        assert words_of(browser.demo_text(page, "q8", folder / "fixture/audio.flac")) == SPOKEN
+    assert words_of(heard.stdout) == parakeet.FIXTURE_WORDS
 
 
 def save_as_nemo(folder):
@@ -93,11 +58,7 @@ def save_as_nemo(folder):
 
 
 def test_ctc_is_the_same_dynamic_fixed_and_from_a_nemo_file(clips, tmp_path):
-    speech = os.environ.get("ASRPORT_TEST_SPEECH")
-    audio = [
-        clip.read(16000)
-        for clip in (read_clips(Path(speech)) if speech else built_in("validation").clips[:8])
-    ]
+    audio = [clip.read(16000) for clip in parakeet.speech(english_only=True)]
     fixed = {"fixed_frames": 3000, "skip_padding": True}
     texts = []
     for model, options in ((CTC, {}), (save_as_nemo(tmp_path), {}), (CTC, fixed)):

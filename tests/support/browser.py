@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import threading
+from base64 import b64encode
 from contextlib import contextmanager
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -18,8 +19,8 @@ FLAGS = (
     "--use-angle=swiftshader --use-fake-ui-for-media-stream --use-fake-device-for-media-stream "
     "--disable-quic --disable-background-networking --disable-component-update"
 )
-SAMPLES = """(await new OfflineAudioContext(1, 1, 16000).decodeAudioData(
-    await (await fetch("/fixture/audio.flac")).arrayBuffer())).getChannelData(0)"""
+HEAVY_OPERATORS = {"MatMul", "MatMulNBits", "Conv", "Gemm", "Softmax", "GatherElements"}
+HEAVY_OPERATORS |= {"LayerNormalization", "Transpose", "Sigmoid", "QuickGelu", "Split"}
 
 
 class QuietHandler(SimpleHTTPRequestHandler):
@@ -54,11 +55,14 @@ def page_on(folder, runtime_of=""):
         server.shutdown()
 
 
-def demo_text(page, variant, audio):
+def demo_texts(page, variant, clips):
     page.goto("/demo.html")
     page.select_option("#variant", variant)
-    page.set_input_files("#file", audio)
-    return finished_text(page)
+    texts = []
+    for clip in clips:
+        page.set_input_files("#file", clip.path)
+        texts.append(finished_text(page))
+    return texts
 
 
 def finished_text(page):
@@ -67,11 +71,12 @@ def finished_text(page):
     return page.inner_text("#transcript")
 
 
-def card_snippet_text(folder, package, prelude=""):
-    """Runs the JavaScript on a bundle's card, which leaves its result in `text`."""
+def _card_snippet_texts(folder, package, prelude, clips):
+    """Runs the JavaScript on a bundle's card, whose last line turns `samples` into `text`."""
     (snippet,) = re.findall(r"(?s)```js\n(.*?)```", (folder / "README.md").read_text("utf-8"))
-    given = f"const base = location.origin, samples = {SAMPLES};"
-    code = "\n".join([given, prelude, snippet, "export { text };"])
+    *loading, last = snippet.splitlines()
+    hearing = f"export async function hear(samples) {{ {last} return text; }}"
+    code = "\n".join([prelude, *loading, hearing])
     bundler = [MODULES / ".bin/esbuild", "--bundle", "--format=esm", "--log-level=error"]
     script = subprocess.run(
         bundler, input=code.encode(), cwd=PACKAGES, capture_output=True, check=True
@@ -82,17 +87,23 @@ def card_snippet_text(folder, package, prelude=""):
             lambda route: route.fulfill(body=script.stdout, content_type="text/javascript"),
         )
         page.goto("/fixture/")
-        return page.evaluate("async () => (await import('/snippet.js')).text")
+        call = """async (data) => (await import("/snippet.js")).hear(
+            new Float32Array(Uint8Array.fromBase64(data).buffer))"""
+        return [page.evaluate(call, b64encode(clip.read(16000)).decode()) for clip in clips]
 
 
-def transformers_js_text(folder):
+def parakeet_js_texts(folder, clips):
+    return _card_snippet_texts(folder, "parakeet.js", "const base = location.origin;", clips)
+
+
+def transformers_js_texts(folder, clips):
     prelude = """import { env } from "@huggingface/transformers";
     Object.assign(env, { allowLocalModels: true, allowRemoteModels: false, localModelPath: "/" });
     const model = "bundle";"""
-    return card_snippet_text(folder, "@huggingface/transformers", prelude)
+    return _card_snippet_texts(folder, "@huggingface/transformers", prelude, clips)
 
 
-def operators_left_on_the_cpu(page, graph_path):
+def heavy_operators_on_the_cpu(page, graph_path):
     """By onnxruntime-web's own account of where it placed each node."""
     lines = []
     page.on("console", lambda message: lines.append(message.text))
@@ -115,4 +126,4 @@ def operators_left_on_the_cpu(page, graph_path):
         elif node := re.search(r"\]\s+(\w+) \(", line):
             placed[provider].append(node[1])
     assert "WebGpuExecutionProvider" in placed, lines[-5:]
-    return placed.get("CPUExecutionProvider", [])
+    return HEAVY_OPERATORS & set(placed.get("CPUExecutionProvider", []))
