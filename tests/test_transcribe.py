@@ -2,6 +2,7 @@
 
 import json
 import tracemalloc
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -16,7 +17,7 @@ from support.running import HEAVY, cli
 import asrport
 from asrport.client.decoding import Emission, TransducerDecoder
 from asrport.client.segments import split_at_pauses
-from asrport.client.text import Word
+from asrport.client.text import Speller, Word, join_words
 from asrport.contract.model import HeadSpec
 from asrport.errors import AudioError, OptionError
 
@@ -124,6 +125,18 @@ def test_digits_lone_boundaries_and_special_pieces(recognizer):
         Word("77", 100.08, 100.2, 0.9),
         Word("жé", 100.24, 100.32, 0.9),
     ]
+
+
+def test_chinese_and_japanese_have_times_by_token_and_gain_no_spaces(recognizer, tmp_path):
+    pieces = ["▁", "今日", "は", "。", "<0xE6>", "<0x99>", "<0xB4>", "▁ok", "▁", "です"]
+    (tmp_path / "tokens.json").write_text(json.dumps({"tokens": pieces}))
+    speller = Speller(tmp_path, replace(recognizer.interface, special_ids=()))
+    emissions = [Emission(token, token, 1, 1) for token in range(len(pieces))]
+    words = speller.words(speller.group(emissions), 0, 1)
+    assert [word.text for word in words] == ["今日", "は。", "晴", "ok", "です"]
+    assert [word.start for word in words] == [0.04, 0.08, 0.16, 0.28, 0.36]
+    assert join_words(words) == speller.text(emissions) == "今日は。晴 ok です"
+    assert asrport.to_srt(words).split("\n")[2::4] == ["今日は。", "晴 ok です"]
 
 
 def test_subtitles():

@@ -3,7 +3,7 @@
 import html
 from collections.abc import Iterator, Sequence
 
-from asrport.client.text import Word
+from asrport.client.text import Word, join_words
 
 MAX_CUE_CHARACTERS, MAX_CUE_SECONDS, MAX_GAP_SECONDS = 80, 7.0, 1.0
 
@@ -12,7 +12,7 @@ def _cues(words: Sequence[Word]) -> Iterator[list[Word]]:
     cue: list[Word] = []
     for word in words:
         if cue and (
-            cue[-1].text.endswith((".", "?", "!", "؟"))
+            cue[-1].text.endswith((".", "?", "!", "؟", "。", "？", "！"))
             or word.start - cue[-1].end > MAX_GAP_SECONDS
             or word.end - cue[0].start > MAX_CUE_SECONDS
             or sum(len(w.text) + 1 for w in cue) + len(word.text) > MAX_CUE_CHARACTERS
@@ -33,7 +33,7 @@ def _blocks(words: Sequence[Word], separator: str) -> Iterator[tuple[str, str]]:
     for cue in _cues(words):
         end = max(cue[-1].end, cue[0].start + 0.001)
         times = f"{_clock(cue[0].start, separator)} --> {_clock(end, separator)}"
-        yield times, " ".join(word.text for word in cue)
+        yield times, join_words(cue)
 
 
 def to_srt(words: Sequence[Word]) -> str:

@@ -41,7 +41,7 @@ def _standard_input(rate: int) -> Iterator[tuple[Any, int]]:
 def _follow_input(recognizer: "asrport.Recognizer", rate: int | None, live: bool) -> "Transcript":
     """With `live`, words are printed as they come, and are not kept."""
     from asrport.client.audio import mono_blocks
-    from asrport.client.text import Transcript
+    from asrport.client.text import Transcript, join_words
 
     blocks = mono_blocks(_standard_input(rate or recognizer.sample_rate), recognizer.sample_rate)
     words, seconds, gap = [], 0.0, ""
@@ -49,7 +49,7 @@ def _follow_input(recognizer: "asrport.Recognizer", rate: int | None, live: bool
         if not live:
             words += fresh
         elif fresh:
-            click.echo(gap + " ".join(word.text for word in fresh), nl=False)
+            click.echo(gap * (not fresh[0].joined) + join_words(fresh), nl=False)
             gap = " "
     return Transcript(tuple(words), seconds)
 

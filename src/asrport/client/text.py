@@ -12,12 +12,20 @@ from asrport.contract.graph import Interface
 
 @dataclass(frozen=True)
 class Word:
-    """Times are in seconds. The confidence is that of the word's least certain token."""
+    """Times are in seconds. The confidence is that of the word's least certain token.
+
+    A `joined` word has no space before it, as in Chinese and Japanese.
+    """
 
     text: str
     start: float
     end: float
     confidence: float
+    joined: bool = False
+
+
+def join_words(words: Iterable[Word]) -> str:
+    return "".join(" " * (not word.joined) + word.text for word in words).lstrip()
 
 
 @dataclass(frozen=True)
@@ -27,7 +35,7 @@ class Transcript:
 
     @property
     def text(self) -> str:
-        return " ".join(word.text for word in self.words)
+        return join_words(self.words)
 
 
 def _piece_bytes(piece: str) -> bytes:
@@ -53,11 +61,19 @@ class Speller:
         spelt = b"".join(self.spellings[emission.token] for emission in emissions)
         return " ".join(spelt.decode(errors="replace").split())
 
+    def _is_unspaced(self, emission: Emission) -> bool:
+        """Kana or a Han character, U+3040 to U+9FFF, whole or as its first byte."""
+        return b"\xe3\x81" <= self.spellings[emission.token] < b"\xea"
+
     def group(self, emissions: Iterable[Emission]) -> list[list[Emission]]:
-        """Emissions by word."""
+        """Emissions by word. In Chinese and Japanese, each token counts as one."""
         groups: list[list[Emission]] = []
         for emission in emissions:
-            if not groups or self.spellings[emission.token].startswith(b" "):
+            if (
+                not groups
+                or self.spellings[emission.token].startswith(b" ")
+                or (self._is_unspaced(emission) and self.text(groups[-1]))
+            ):
                 groups.append([])
             groups[-1].append(emission)
         return groups
@@ -77,5 +93,6 @@ class Speller:
             if words and words[-1].end > begins:
                 words[-1] = replace(words[-1], end=begins)
             confidence = round(min(emission.probability for emission in spoken), 4)
-            words.append(Word(self.text(group), begins, ends, confidence))
+            joined = self._is_unspaced(group[0])
+            words.append(Word(self.text(group), begins, ends, confidence, joined))
         return words
