@@ -87,16 +87,56 @@ def test_a_piped_file_with_no_length_in_its_header_is_read_whole(tmp_path, kind,
 
 
 def test_m4a(tmp_path):
-    with av.open(tmp_path / "a.m4a", "w") as container:
-        stream = container.add_stream("aac", rate=44100, layout="mono")
-        frame = av.AudioFrame.from_ndarray(
-            soxr.resample(SPEECH, 16000, 44100)[None], "fltp", "mono"
-        )
-        frame.sample_rate, frame.pts = 44100, 0
-        container.mux(stream.encode(frame) + stream.encode())
+    encoded(tmp_path / "a.m4a", SPEECH, 44100, "aac")
     assert likeness(read(tmp_path / "a.m4a")) > 10
     part = read(tmp_path / "a.m4a", offset_seconds=0.5, seconds=1)
     assert snr_db(SPEECH[None, 8000:24000], part[None]) > 10
+
+
+def encoded(path, samples, rate=16000, codec="libmp3lame", **options):
+    with av.open(path, "w") as container:
+        stream = container.add_stream(codec, rate=rate, layout="mono", options=options)
+        frame = av.AudioFrame.from_ndarray(
+            soxr.resample(samples, 16000, rate)[None], "fltp", "mono"
+        )
+        frame.sample_rate, frame.pts = rate, 0
+        container.mux(stream.encode(frame) + stream.encode())
+    return path
+
+
+@pytest.mark.parametrize(
+    "tail", [b"TAG" + "Café".encode("latin-1").ljust(125, b"\0"), bytes(1024)], ids=["tag", "zeros"]
+)
+def test_what_follows_an_mp3_is_ignored(tmp_path, tail):
+    soundfile.write(path := tmp_path / "a.mp3", SPEECH, 16000)
+    clean = read(path)
+    path.write_bytes(path.read_bytes() + tail)
+    np.testing.assert_array_equal(read(path)[: len(clean)], clean)
+
+
+@pytest.mark.parametrize("rate", [44100, 22050])
+def test_joined_mp3s_are_read_whole(tmp_path, rate):
+    parts = (encoded(tmp_path / "part.mp3", SPEECH, own).read_bytes() for own in (44100, rate))
+    (tmp_path / "joined.mp3").write_bytes(b"".join(parts))
+    assert len(read(tmp_path / "joined.mp3")) == pytest.approx(2 * len(SPEECH), abs=3200)
+
+
+def test_an_mp3_that_is_largely_damaged_is_refused(tmp_path):
+    data = np.fromfile(path := encoded(tmp_path / "a.mp3", np.tile(SPEECH, 5)), np.uint8)
+    data[len(data) // 2 :] = np.random.default_rng(0).integers(0, 256, len(data) - len(data) // 2)
+    data.tofile(path)
+    with pytest.raises(AudioError, match="corrupt"):
+        read(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "options"),
+    [("a.mp3", "libmp3lame", {}), ("a.mp3", "libmp3lame", {"abr": "1"}), ("a.m4a", "aac", {})],
+)
+def test_an_offset_into_compressed_audio_is_exact(tmp_path, name, codec, options):
+    path = encoded(tmp_path / name, np.tile(SPEECH, 9), codec=codec, **options)
+    part = read(path, offset_seconds=21.5, seconds=2)
+    assert snr_db(read(path)[None, 344_000:376_000], part[None]) > 25
 
 
 @pytest.mark.parametrize(

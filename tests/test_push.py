@@ -169,3 +169,9 @@ def test_a_failed_xet_transfer_is_a_message_without_its_url():
     with pytest.raises(HubError, match="transfer failed") as raised, hub_errors("push to me/a"):
         raise RuntimeError("Data processing error: https://cas.example/xorb?Signature=secret")
     assert "secret" not in str(raised.value)
+
+
+def test_a_card_that_the_hub_refuses_stops_the_push_before_any_upload(hub, push):
+    hub.faults.append(["/validate-yaml", 400, 1])
+    assert "refuses the card" in push(ok=False)
+    assert REPO not in hub.repos

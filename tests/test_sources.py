@@ -30,6 +30,7 @@ def folder(source, tmp_path):
         ("--fixed-frames 0", "fixed_frames"),
         ("--context 70", "LEFT,RIGHT"),
         ("--layout onnx-asr --max-shard-size 1GB", "reads no shards"),
+        ("--max-shard-size big", "such as 500MB"),
         ("--private", "need --push"),
         ("--push me/model --no-validate", "need validation"),
         ("--push not-a-repo", "OWNER/NAME"),
@@ -55,6 +56,29 @@ def test_recipes_resolve():
     )
     other = resolve_recipe("fa32m", source="mine.nemo")
     assert (other.source.sha256, other.clips, other.fixed_frames) == (None, None, 2005)
+
+
+def test_a_link_gives_its_own_name(tmp_path):
+    (tmp_path / "mine.nemo").symlink_to(tmp_path / "0a1b2c")
+    assert resolve_recipe(tmp_path / "mine.nemo").name == "mine"
+
+
+@pytest.mark.parametrize(
+    ("pin", "message"),
+    [
+        ('file = "modle.nemo"', "has no modle.nemo"),
+        ('sha256 = "ab"', "sha256 needs `file`"),
+        ('file = "model.safetensors"\nsha256 = "ab"', "the recipe pins ab"),
+    ],
+)
+def test_a_recipes_pin_is_never_ignored(folder, pin, message):
+    (folder / "r.toml").write_text(f'[source]\nlocation = "."\n{pin}')
+    with pytest.raises(asrport.AsrportError, match=message):
+        asrport.inspect_source(folder / "r.toml")
+
+
+def test_the_bark_recipe_needs_no_trust_for_a_source_without_code(folder):
+    assert asrport.inspect_source("bark", source=folder).format == "transformers"
 
 
 def test_a_misspelt_recipe_key_is_named(tmp_path):

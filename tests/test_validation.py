@@ -17,7 +17,7 @@ from asrport.contract.model import FeatureSpec, HeadSpec
 from asrport.contract.recipe import Gates
 from asrport.contract.report import ClipResult, Comparison, Decoding
 from asrport.contract.source import Observation
-from asrport.errors import GateError, OptionError, SourceError
+from asrport.errors import GateError, SourceError
 from asrport.recipes import weights
 from asrport.speech.clips import ClipSet
 from asrport.speech.sets import built_in
@@ -157,17 +157,25 @@ def test_a_wrong_front_end_fails(source, export, tmp_path, monkeypatch):
         export(source("ctc"), tmp_path / "out", variants="fp32")
 
 
-def test_a_failed_gate_exits_non_zero(source, clips, tmp_path):
+def test_a_failed_gate_exits_non_zero_and_stands(source, clips, hub, tmp_path):
     recipe = f"[source]\nlocation = {json.dumps(str(source('tdt')))}\n[gates.min_snr_db]\nq8 = 99\n"
-    (tmp_path / "strict.toml").write_text(recipe)
+    (tmp_path / "strict.toml").write_text(f'clips = "hf://datasets/me/gone"\n{recipe}')
     failed = cli(
         "export", "strict.toml", "--clips", clips, "--calibration", clips, cwd=tmp_path, ok=False
     )
     assert "q8: its SNR" in failed.stderr
     assert "FAILED" in failed.stdout
     assert not (tmp_path / "out/strict").exists()
-    with pytest.raises(OptionError, match="failed on supplied clips"):
-        asrport.validate_bundle(tmp_path / "out/strict.failed", source=source("tdt"))
+    again = ("validate", tmp_path / "out/strict.failed", "--source", source("tdt"))
+    assert "failed on supplied clips" in cli(*again, env=hub.environment, ok=False).stderr
+
+
+def test_clips_without_a_language_are_not_called_unmeasured(source, export, tmp_path):
+    (tmp_path / "r.toml").write_text('languages = ["en"]\n[source]\nlocation = "a/b"')
+    made = export(tmp_path / "r.toml", tmp_path / "out", source=source("trained"), variants="fp32")
+    card = (made.folder / "README.md").read_text("utf-8")
+    assert "do not name their language" in card
+    assert "Languages not measured" not in card
 
 
 def test_validate_completes_an_unvalidated_bundle(source, export, clips, tmp_path):

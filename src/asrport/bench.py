@@ -7,8 +7,6 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
-
 from asrport.client.graphs import CPU_PROVIDER
 from asrport.client.recognizer import BundleRecognizer, choose_variant, read_interface
 from asrport.download import find_bundle
@@ -33,6 +31,8 @@ class Timing:
 def peak_bytes() -> int:
     """The most memory that this process has held."""
     if sys.platform == "win32":
+        import psutil
+
         return int(psutil.Process().memory_info().peak_wset)
     if sys.platform == "linux":  # getrusage would count what the parent held when it forked
         status = Path("/proc/self/status").read_text("utf-8")

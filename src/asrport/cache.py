@@ -57,8 +57,7 @@ def _code_sha256() -> str:
 
 
 def cache_folder() -> Path:
-    base = os.environ.get("XDG_CACHE_HOME")
-    return Path(base, "asrport") if base else platformdirs.user_cache_path("asrport")
+    return platformdirs.user_cache_path("asrport")
 
 
 def limit_bytes() -> int:

@@ -23,7 +23,7 @@ def find_bundle(location: str | Path, variant: str | None = None, whole: bool = 
     from asrport.hub import hub_errors, is_repo_id, with_retries
 
     repo = str(location)
-    # out/typo has the form of a Hub id, but where out/ exists, a path was meant.
+    # out/typo has the form of a Hub id, but where out/ holds a bundle, a path was meant.
     if (
         not is_repo_id(repo)
         or (path.parent / MANIFEST_NAME).exists()

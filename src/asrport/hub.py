@@ -81,8 +81,6 @@ def hub_errors(action: str) -> Iterator[None]:
             cause = "the transfer failed. Run the command again, or set HF_HUB_DISABLE_XET=1"
         elif isinstance(failure, errors.LocalTokenNotFoundError):
             cause = "you are not logged in. Run `hf auth login`, or set HF_TOKEN"
-        elif str(error).startswith("Invalid metadata"):
-            cause = f"{' '.join(str(error).split())} Correct the recipe's license or languages"
         elif status := _status(failure):
             advice = _ADVICE.get(status, "the Hub failed. Run the command again")
             cause = f"{advice} (HTTP {status})"

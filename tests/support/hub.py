@@ -130,7 +130,7 @@ class Handler(BaseHTTPRequestHandler):
                 if fault[1] != DROP_AFTER:
                     return None if fault[1] == DROP else self.reply({"error": "injected"}, fault[1])
                 self.muted = True
-        if self.command == "POST" and not self.signed_in:
+        if self.command == "POST" and not self.signed_in and "validate-yaml" not in request:
             return self.reply({"error": "Invalid credentials"}, 401)
         for name, pattern in self.ROUTES:
             if match := re.fullmatch(pattern, request):

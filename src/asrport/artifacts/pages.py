@@ -8,9 +8,11 @@ from typing import Any
 import jinja2
 import yaml
 
+from asrport.client.recognizer import choose_variant
 from asrport.contract.manifest import Manifest
 from asrport.contract.report import ClipResult
 from asrport.contract.variants import VARIANTS
+from asrport.layouts.catalog import LAYOUTS
 from asrport.validate.gates import drift
 from asrport.validate.metrics import marked_words
 
@@ -60,7 +62,7 @@ def _card_header(manifest: Manifest) -> str:
         "base_model": manifest.source.repo,
         "base_model_relation": manifest.source.repo and "quantized",
         "pipeline_tag": "automatic-speech-recognition",
-        "library_name": "transformers.js" if settings.layout == "transformers-js" else "onnx",
+        "library_name": LAYOUTS[settings.layout].library_name,
         "tags": ["onnx", "fastconformer", kind, "asrport"],
     }
     # In double quotes, YAML escapes every line break, so no value can close the header.
@@ -76,7 +78,7 @@ def _card_header(manifest: Manifest) -> str:
 
 def card(manifest: Manifest) -> bytes:
     interface = manifest.interface
-    variant = "q8" if "q8" in interface.graphs else next(iter(interface.graphs))
+    variant = choose_variant(interface, None)
     return _render(
         "card.md",
         manifest,

@@ -1,16 +1,17 @@
 """Pushes a bundle to the Hub in one commit, and checks what arrived."""
 
-import hashlib
 import json
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, errors
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, ModelCard, errors
 from huggingface_hub.hf_api import RepoFile
+from huggingface_hub.utils.sha import git_hash
 
 from asrport.artifacts.integrity import file_faults, require_intact
 from asrport.artifacts.manifest import file_records, read_manifest
+from asrport.artifacts.pages import CARD
 from asrport.contract.graph import MANIFEST_NAME
 from asrport.contract.manifest import FileRecord, Manifest
 from asrport.errors import BundleError, HubError, OptionError
@@ -67,8 +68,7 @@ def _is_same(folder: Path, record: FileRecord, remote: RepoFile | None) -> bool:
         return False
     if remote.lfs:
         return remote.lfs.sha256 == record.sha256
-    blob = b"blob %d\0" % record.bytes + (folder / record.path).read_bytes()
-    return remote.blob_id == hashlib.sha1(blob, usedforsecurity=False).hexdigest()
+    return remote.blob_id == git_hash((folder / record.path).read_bytes())
 
 
 def _remote_files(api: HfApi, repo: str, revision: str | None) -> dict[str, RepoFile]:
@@ -100,7 +100,7 @@ def _commit(
     if not changed and not removed:
         return f"{api.endpoint}/{repo}", parent, {}, []
     # A card is the exception: a repository made on the website starts with an empty one.
-    theirs = sorted(changed.keys() & remote.keys() - {*previous, MANIFEST_NAME, "README.md"})
+    theirs = sorted(changed.keys() & remote.keys() - {*previous, MANIFEST_NAME, CARD})
     if theirs and not create_pr:
         raise HubError(
             f"{repo} has its own {', '.join(theirs)}, which this push would replace. "
@@ -119,6 +119,18 @@ def _commit(
         parent_commit=parent,
     )
     return commit.pr_url or commit.commit_url, commit.oid, changed, removed
+
+
+def _check_card(folder: Path) -> None:
+    """The commit would check it too, but only after the large files are uploaded."""
+    card = ModelCard.load(folder / CARD)
+    try:
+        card.validate()
+    except ValueError as error:
+        cause = " ".join(str(error).split())
+        raise HubError(
+            f"The Hub refuses the card: {cause}\nCorrect the recipe's license or languages."
+        ) from None
 
 
 def _prepare_repo(api: HfApi, repo: str, private: bool, create_pr: bool) -> bool:
@@ -161,6 +173,7 @@ def push_bundle(
     check_destination(repo, create_pr)
     api = HfApi()
     with hub_errors(f"push to {repo}"), progress.step(f"Uploading to {repo}"):
+        with_retries(lambda: _check_card(folder))
         is_private = with_retries(lambda: _prepare_repo(api, repo, wanted_private, create_pr))
         url, commit, changed, removed = with_retries(
             lambda: _commit(api, folder, records, repo, create_pr)

@@ -1,7 +1,9 @@
 """Decodes audio files block by block into mono float32 at the model's rate."""
 
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import soundfile
@@ -12,6 +14,9 @@ from asrport.errors import AudioError
 
 BLOCK_SAMPLES = 1 << 17
 MIN_SAMPLE_RATE, MAX_SAMPLE_RATE = 1_000, 768_000
+MAX_LOST_SECONDS = 0.5
+# A lossy decoder needs some audio before the first sample that is wanted.
+WARM_UP_SECONDS = 1.0
 
 
 def _sndfile_blocks(
@@ -24,6 +29,23 @@ def _sndfile_blocks(
             yield block, file.samplerate
 
 
+def _ffmpeg_frames(container: Any, seconds: float) -> Iterator[Any]:
+    """Skips the stray packets of joined or padded MP3s, if the expected `seconds` still come."""
+    import av
+
+    planar, has_strays = av.AudioResampler("fltp"), False
+    for packet in container.demux(container.streams.audio[0]):
+        try:
+            frames = packet.decode()
+        except av.InvalidDataError:
+            frames, has_strays = [], True
+        for frame in frames:
+            seconds -= frame.samples / frame.sample_rate
+            yield from planar.resample(frame)
+    if has_strays and seconds > MAX_LOST_SECONDS:
+        raise AudioError(f"it is corrupt: about {seconds:.1f} s of it do not decode")
+
+
 def _ffmpeg_blocks(path: Path, offset_seconds: float) -> Iterator[tuple[Array, int]]:
     """For MP3, M4A and the other containers that libsndfile does not know."""
     try:
@@ -34,32 +56,34 @@ def _ffmpeg_blocks(path: Path, offset_seconds: float) -> Iterator[tuple[Array, i
     # Naming the formats keeps FFmpeg from following a playlist to other files or to URLs.
     options = {"format_whitelist": "mov,mp4,m4a,aac,matroska,webm,mp3,ogg,flac,wav"}
     try:
-        with path.open("rb") as file, av.open(file, "r", container_options=options) as container:
-            planar, seen = av.AudioResampler("fltp"), 0
-            for packed in container.decode(audio=0):
-                for frame in planar.resample(packed):
-                    skip = max(0, round(offset_seconds * frame.sample_rate) - seen)
-                    seen += frame.samples
-                    yield frame.to_ndarray().T[skip:], frame.sample_rate
+        with (
+            path.open("rb") as file,
+            av.open(file, "r", container_options=options, metadata_errors="ignore") as container,
+        ):
+            start = (container.start_time or 0) / av.time_base + offset_seconds
+            if offset_seconds > WARM_UP_SECONDS:
+                container.seek(round((start - WARM_UP_SECONDS) * av.time_base))
+            remaining = (container.duration or 0) / av.time_base - offset_seconds
+            for frame in _ffmpeg_frames(container, remaining):
+                early = round((start - frame.time) * frame.sample_rate) if offset_seconds else 0
+                yield frame.to_ndarray().T[max(0, early) :], frame.sample_rate
     except (av.FFmpegError, IndexError):
         raise AudioError("it is corrupt, or is not WAV, FLAC, MP3, Ogg, Opus or M4A") from None
 
 
 def mono_blocks(blocks: Iterable[tuple[Array, int]], rate: int) -> Iterator[Array]:
-    """Takes ([samples, channels], their rate) pairs."""
-    resampler = None
-    for block, block_rate in blocks:
-        if not MIN_SAMPLE_RATE <= block_rate <= MAX_SAMPLE_RATE:
-            raise AudioError(f"its sample rate of {block_rate} Hz is outside 1 to 768 kHz")
-        if not np.isfinite(block).all():
-            raise AudioError("it holds NaN or infinite samples")
-        samples = block.mean(1, dtype=np.float32)
-        if block_rate != rate:
-            resampler = resampler or soxr.ResampleStream(block_rate, rate, 1)
-            samples = resampler.resample_chunk(samples)
-        yield samples
-    if resampler:
-        yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+    """Takes ([samples, channels], their rate) pairs. The rate can change in a joined MP3."""
+    for run_rate, run in groupby(blocks, key=lambda pair: pair[1]):
+        if not MIN_SAMPLE_RATE <= run_rate <= MAX_SAMPLE_RATE:
+            raise AudioError(f"its sample rate of {run_rate} Hz is outside 1 to 768 kHz")
+        resampler = soxr.ResampleStream(run_rate, rate, 1) if run_rate != rate else None
+        for block, _ in run:
+            if not np.isfinite(block).all():
+                raise AudioError("it holds NaN or infinite samples")
+            samples = block.mean(1, dtype=np.float32)
+            yield resampler.resample_chunk(samples) if resampler else samples
+        if resampler:
+            yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
 
 
 def _decoded_blocks(path: Path, offset_seconds: float) -> Iterator[tuple[Array, int]]:

@@ -1,8 +1,16 @@
-"""A recipe: everything that decides an export, as data. It is read and written as TOML."""
+"""A recipe: the settings of an export, as data. It is read and written as TOML."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeFloat, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    ValidationError,
+    model_validator,
+)
 
 from asrport.contract.variants import VARIANTS
 
@@ -31,6 +39,12 @@ class SourceRef(Settings):
     sha256: str | None = None
     processor: str | None = None
     processor_revision: str | None = None
+
+    @model_validator(mode="after")
+    def _hash_has_a_file(self) -> Self:
+        if self.sha256 and not self.file:
+            raise ValueError("sha256 needs `file`, the name of the file that must have it")
+        return self
 
 
 class Gates(Settings):

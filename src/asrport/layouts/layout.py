@@ -95,6 +95,8 @@ class Layout:
     reads_shards: bool
     # Whether a graph that fits under protobuf's 2 GB holds its own weights.
     embeds_weights: bool = False
+    # The Hub's name for the library that loads it.
+    library_name: str = "onnx"
     metadata: Callable[[Target], dict[str, str]] | None = None
     preprocessor: Callable[[Target], GraphSpec] | None = None
 

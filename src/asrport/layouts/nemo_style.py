@@ -58,7 +58,7 @@ def front_end_refusals(target: Target) -> dict[str, bool]:
 
 
 def shared_refusals(target: Target) -> dict[str, bool]:
-    head, recipe = target.spec.head, target.recipe
+    head = target.spec.head
     return front_end_refusals(target) | {
         "it takes a duration's index for the duration": head.durations
         != tuple(range(len(head.durations))),
@@ -66,5 +66,4 @@ def shared_refusals(target: Target) -> dict[str, bool]:
         "it cannot list a token that holds white space": any(
             len(piece.split()) != 1 for piece in target.vocabulary.pieces
         ),
-        "it needs a free length and batch size": bool(recipe.fixed_frames or recipe.batch_size),
     }

@@ -26,16 +26,20 @@ def sidecars(target: Target, mel_filters: Array, data_files: dict[str, int]) -> 
 
 
 def refusals(target: Target) -> dict[str, bool]:
-    spec, recipe, pieces = target.spec, target.recipe, target.vocabulary.pieces
+    spec, pieces = target.spec, target.vocabulary.pieces
     return front_end_refusals(target) | {
         "it runs CTC models only; a hybrid can use --head ctc": spec.head.kind != "ctc",
         "it always normalises features, and this model takes them raw": not spec.features.normalize,
         "it would decode causal subsampling's padding frame": spec.encoder.causal_subsampling,
         "its tokenizer cannot hold the same piece twice": len(set(pieces)) < len(pieces),
-        "it needs a free length and batch size, and does not stream": bool(
-            recipe.fixed_frames or recipe.batch_size or recipe.streaming
-        ),
+        "it does not stream": target.recipe.streaming,
     }
 
 
-LAYOUT = replace(native.LAYOUT, sidecars=sidecars, refusals=refusals, preprocessor=None)
+LAYOUT = replace(
+    native.LAYOUT,
+    sidecars=sidecars,
+    refusals=refusals,
+    preprocessor=None,
+    library_name="transformers.js",
+)

@@ -10,13 +10,6 @@ from asrport.loaders.checkpoint import Checkpoint
 from asrport.loaders.source import Source, open_repo
 
 
-def untrusted_code(name: str) -> SourceError:
-    return SourceError(
-        f"Unpacking {name} runs its bark_loader.py, and this is not the commit that the bark "
-        "recipe pins. Read that file, then pass --trust-remote-code."
-    )
-
-
 def _archive_name(source: Source, wanted: SourceRef) -> str | None:
     archives = [name for name in source.names if name.lower().endswith(".nemo")]
     if wanted.file in archives:
@@ -33,7 +26,11 @@ def _archive_name(source: Source, wanted: SourceRef) -> str | None:
 def _is_transformers(source: Source, recipe: Recipe) -> bool:
     """Where a repository has a `.nemo` too, that serves what its transformers files cannot."""
     has_weights = any(name.startswith("model.safetensors") for name in source.names)
-    if "config.json" not in source.names or not has_weights or recipe.source.file in source.names:
+    if (
+        "config.json" not in source.names
+        or not has_weights
+        or str(recipe.source.file).lower().endswith(".nemo")
+    ):
         return False
     if not any(name.lower().endswith(".nemo") for name in source.names):
         return True
@@ -42,14 +39,30 @@ def _is_transformers(source: Source, recipe: Recipe) -> bool:
     return bool(re.search(f'"parakeet_({kinds})"', config)) and recipe.context is None
 
 
+def _check_pins(source: Source, wanted: SourceRef) -> None:
+    if wanted.file and wanted.file not in source.names:
+        raise SourceError(f"{source.name} has no {wanted.file}, which the recipe names.")
+    if wanted.file and wanted.sha256:
+        source.use(wanted.file)
+        if (found := source.hashes[wanted.file]) != wanted.sha256:
+            raise SourceError(
+                f"{wanted.file} has SHA256 {found}, and the recipe pins {wanted.sha256}. "
+                "To export it all the same, pass it with --source."
+            )
+
+
 def read_checkpoint(source: Source, recipe: Recipe, cache: Cache, trusted: bool) -> Checkpoint:
     """The readers are imported late: each pulls in libraries that the others do not need."""
     wanted, choice = recipe.source, (recipe.head, recipe.context)
+    _check_pins(source, wanted)
     if "model.bark" in source.names:
+        if not trusted:
+            raise SourceError(
+                f"Unpacking {source.name} runs its bark_loader.py, and this is not the commit "
+                "that the bark recipe pins. Read that file, then pass --trust-remote-code."
+            )
         from asrport.loaders.bark import read_bark
 
-        if not trusted:
-            raise untrusted_code(source.name)
         if source.repo is None and "tokenizer.json" in source.names:
             return read_bark(source, source, cache, *choice)
         if wanted.processor is None:
@@ -70,11 +83,4 @@ def read_checkpoint(source: Source, recipe: Recipe, cache: Cache, trusted: bool)
             f"{source.name} holds no checkpoint: expected a .nemo file, model_config.yaml, "
             "model.bark, or config.json with model.safetensors."
         )
-    if file and wanted.sha256:
-        source.use(file)
-        if source.hashes[file] != wanted.sha256:
-            raise SourceError(
-                f"{file} has SHA256 {source.hashes[file]}, and the recipe pins {wanted.sha256}. "
-                "To export this archive all the same, pass it with --source."
-            )
     return read_nemo(nemo_archive.Archive(source, file), cache.scratch, recipe)

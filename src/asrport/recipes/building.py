@@ -18,7 +18,7 @@ from asrport.recipes.skeletons import Skeletons
 from asrport.recipes.weights import VariantWeights
 from asrport.variants import blocks, fp16
 from asrport.variants.bind import bind
-from asrport.variants.lower import lower
+from asrport.variants.lower import block_format, lower
 
 
 def _quantization(skeleton: ir.Model, stored: Tensors) -> Quantization:
@@ -28,13 +28,10 @@ def _quantization(skeleton: ir.Model, stored: Tensors) -> Quantization:
         if is_weight(value) and value.shape
     }
     share = sum(size for name, size in sizes.items() if name not in stored) / sum(sizes.values())
-    packed = next((array for name, array in stored.items() if name.endswith(".packed")), None)
-    return Quantization(
-        bits=8 if packed is None else blocks.BITS,
-        share=round(share, 4),
-        block_size=None if packed is None else packed.shape[2] * 8 // blocks.BITS,
-        accuracy_level=None if packed is None else 4,
-    )
+    blocked = [name.removesuffix(".packed") for name in stored if name.endswith(".packed")]
+    if blocked:
+        return Quantization(share=round(share, 4), **block_format(stored, blocked[0]))
+    return Quantization(bits=8, share=round(share, 4), block_size=None, accuracy_level=None)
 
 
 class GraphWriter:

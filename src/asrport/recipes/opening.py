@@ -11,7 +11,7 @@ from asrport.errors import OptionError, SourceError
 from asrport.layouts.catalog import LAYOUTS, layout_for
 from asrport.layouts.layout import Target
 from asrport.loaders.checkpoint import Checkpoint
-from asrport.loaders.detect import read_checkpoint, untrusted_code
+from asrport.loaders.detect import read_checkpoint
 from asrport.loaders.source import Source, open_source
 from asrport.recipes.resolve import RecipeOptions, is_pinned, resolve_recipe
 
@@ -23,8 +23,6 @@ def open_checkpoint(
     wanted = recipe.source
     is_local = Path(wanted.location).expanduser().exists()
     trusted = trust_remote_code or (not is_local and is_pinned(wanted.location, wanted.revision))
-    if wanted.file == "model.bark" and not trusted:
-        raise untrusted_code(wanted.location)
     source = open_source(wanted.location, wanted.revision)
     if trusted and not trust_remote_code and source.revision != wanted.revision:
         raise SourceError(

@@ -212,14 +212,14 @@ def validate_bundle(
             raise SourceError(
                 f"This bundle was made from a local {manifest.source.name}. Pass --source."
             )
+        recipe = resolve_recipe(manifest.settings, source=source)
+        clip_set = chosen_clips(clips, manifest.settings, cache, progress)
         failed_on = manifest.validation if manifest.status == "failed" else None
-        if failed_on and not failed_on.synthetic and not (clips or manifest.settings.clips):
+        if failed_on and not failed_on.synthetic and clip_set is None:
             raise OptionError(
                 "This bundle failed on supplied clips, which the built-in ones cannot overrule. "
                 "Pass --clips."
             )
-        recipe = resolve_recipe(manifest.settings, source=source)
-        clip_set = chosen_clips(clips, manifest.settings, cache, progress)
         with progress.step("Reading the source"):
             origin, checkpoint = open_checkpoint(recipe, cache, trust_remote_code)
             if checkpoint.format == "nemo":

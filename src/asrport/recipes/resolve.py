@@ -1,5 +1,6 @@
 """From what the user typed to a recipe. Nothing here downloads, so mistakes surface at once."""
 
+import os
 import re
 import tomllib
 from collections.abc import Sequence
@@ -79,7 +80,7 @@ def _base_recipe(model: str | Path | Recipe) -> Recipe:
     path = Path(model).expanduser()
     if path.suffix.lower() == ".toml":
         return read_recipe(path)
-    name = re.sub(r"(?i)\.nemo$|\\", "", path.resolve().name).lstrip(".")
+    name = re.sub(r"(?i)\.nemo$|\\", "", Path(os.path.normpath(path.absolute())).name).lstrip(".")
     name = name.encode(errors="replace").decode() or "model"
     return _validated({"name": name, "source": {"location": str(model)}}, model)
 
@@ -121,6 +122,8 @@ def resolve_recipe(model: str | Path | Recipe, **options: Unpack[RecipeOptions])
     if (location := str(given.pop("source", base.source.location))) != base.source.location:
         data["source"] |= {"location": location, "revision": None, "sha256": None}
         data["clips"] = pin = None
+        if base.source.file and not Path(location, base.source.file).expanduser().exists():
+            data["source"]["file"] = None
     if revision := given.pop("rev", None):
         # Spelt out, the pin cannot be mistaken for a branch or tag that has its short name.
         is_short_pin = pin and len(revision) >= 7 and pin.startswith(revision.lower())

@@ -107,7 +107,7 @@ class VariantWeights:
                 )
                 save_file(tensors, folder / f"{measured.part}.part")
 
-        folder = self.cache.folder(f"{module.BITS}-bit", self._key, build)
+        folder = self.cache.folder(f"{module.BITS}-bit", [quantizer, self._key], build)
         return {k: v for part in self.parts for k, v in load_file(folder / f"{part}.part").items()}
 
 

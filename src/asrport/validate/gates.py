@@ -65,16 +65,16 @@ def _source_transcribes(clips: Clips) -> bool:
 
 def _word_failures(judged: Clips, name: VariantName, gates: Gates) -> list[str]:
     failures, limit = [], gates.max_drift.get(name, Gates().max_drift[name])
-    # Each language and length is also held to the limit alone, or the others could hide its loss.
+    # Each language and length is also held, alone, to twice the limit: others could hide its loss.
     groups = {"": judged}
     for key in (_language, _length_band):
         groups |= {f" ({label})": group for label, group in _grouped(judged, key).items()}
     for label, group in groups.items():
-        errors = drift(group, name)
+        errors, gate = drift(group, name), 2 * limit if label else limit
         if label and errors.words < MIN_GROUP_WORDS:
             continue
-        if beyond_noise(errors.errors, errors.words, 2 * limit if label else limit):
-            failures.append(f"drift{label} is {errors.rate:.2%}, and the gate is {limit:.1%}")
+        if beyond_noise(errors.errors, errors.words, gate):
+            failures.append(f"drift{label} is {errors.rate:.2%}, and the gate is {gate:.1%}")
             break
     ours, source = _against_scripts(judged, name), _against_scripts(judged)
     if beyond_noise(ours.errors - source.errors, ours.words, gates.max_wer_increase):

@@ -42,7 +42,11 @@ def _encode(levels: Tensor, scales: Tensor, bits: int, block: int) -> dict[str, 
     packed = _blocks(levels, block).add(1 << (bits - 1)).to(torch.uint8).permute(2, 0, 1)
     if bits == 4:
         packed = packed[..., 0::2] | (packed[..., 1::2] << 4)
-    return {"packed": packed.contiguous(), "scales": scales.T.contiguous()}
+    return {
+        "packed": packed.contiguous(),
+        "scales": scales.T.contiguous(),
+        "bits": torch.tensor(bits),
+    }
 
 
 def _least_error(blocks: Tensor, candidates: Tensor, importance: Tensor | None = None) -> Tensor:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import onnx_ir as ir
 
-from asrport.contract.weights import Array, part_of
+from asrport.contract.weights import Array
 from asrport.editing import Editor, is_weight
 
 # Enough for the 30 s pieces that long audio is cut into.
@@ -19,6 +19,12 @@ def _range_behind(value: ir.Value | None) -> ir.Value | None:
     if node is None or node.op_type == "Range":
         return node.outputs[0] if node else None
     return next(filter(None, map(_range_behind, node.inputs)), None)
+
+
+def block_format(stored: Mapping[str, Array], name: str) -> dict[str, int]:
+    """MatMulNBits' attributes. Accuracy level 4 lets a CPU compute in 8-bit integers."""
+    bits, block_bytes = stored[f"{name}.bits"].item(), stored[f"{name}.packed"].shape[2]
+    return {"bits": bits, "block_size": block_bytes * 8 // bits, "accuracy_level": 4}
 
 
 class _Lowering(Editor):
@@ -95,16 +101,12 @@ class _Lowering(Editor):
         )
 
     def block_product(self, name: str, rows: ir.Value, width: int) -> ir.Value:
-        outputs, _, block_bytes = self.stored[f"{name}.packed"].shape
-        bits = 8 if part_of(name) == "decoder" else 4
         return self.op(
             "com.microsoft::MatMulNBits",
             *(rows, self.weight(f"{name}.packed"), self.weight(f"{name}.scales", rows.dtype)),
             K=width,
-            N=outputs,
-            bits=bits,
-            block_size=block_bytes * 8 // bits,
-            accuracy_level=4,
+            N=len(self.stored[f"{name}.packed"]),
+            **block_format(self.stored, name),
         )
 
     def widen(self, weight: ir.Value) -> None:
