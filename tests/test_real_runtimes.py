@@ -53,7 +53,7 @@ def test_sherpa_onnx(real_bundle, source_text, kind):
     """Its front end changes a few words, so int8 is held to fp32 within it."""
     folder, clips = real_bundle(kind, "sherpa-onnx"), parakeet.speech(english_only=kind != "tdt")
     fp32 = texts(in_sherpa(folder, kind, num_threads=2), clips)
-    assert drift("fp32", source_text(kind, clips), fp32) <= 0.05
+    assert drift("fp32", source_text(kind, clips), fp32) <= 0.025
     int8 = texts(in_sherpa(folder, kind, int8=True, num_threads=2), clips)
     assert drift("int8", fp32, int8) <= VARIANTS["q8"].max_drift
     assert [words_of(text) for text in run_card(folder)] == [parakeet.FIXTURE_WORDS] * 3

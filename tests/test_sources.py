@@ -31,6 +31,7 @@ def folder(source, tmp_path):
         ("--context 70", "LEFT,RIGHT"),
         ("--layout onnx-asr --max-shard-size 1GB", "reads no shards"),
         ("--max-shard-size big", "such as 500MB"),
+        ("--demo --streaming", "does not stream"),
         ("--private", "need --push"),
         ("--push me/model --no-validate", "need validation"),
         ("--push not-a-repo", "OWNER/NAME"),
@@ -58,7 +59,8 @@ def test_recipes_resolve():
     assert (other.source.sha256, other.clips, other.fixed_frames) == (None, None, 2005)
 
 
-def test_a_link_gives_its_own_name(tmp_path):
+def test_files_in_the_hubs_cache_get_readable_names(tmp_path):
+    assert resolve_recipe(tmp_path / "models--me--my-model/snapshots/0a1b2c").name == "my-model"
     (tmp_path / "mine.nemo").symlink_to(tmp_path / "0a1b2c")
     assert resolve_recipe(tmp_path / "mine.nemo").name == "mine"
 
@@ -77,6 +79,11 @@ def test_a_recipes_pin_is_never_ignored(folder, pin, message):
         asrport.inspect_source(folder / "r.toml")
 
 
+def test_one_file_of_a_folder_is_not_called_damaged(folder):
+    with pytest.raises(SourceError, match="Give the folder"):
+        asrport.inspect_source(folder / "model.safetensors")
+
+
 def test_the_bark_recipe_needs_no_trust_for_a_source_without_code(folder):
     assert asrport.inspect_source("bark", source=folder).format == "transformers"
 
@@ -85,7 +92,7 @@ def test_a_misspelt_recipe_key_is_named(tmp_path):
     (tmp_path / "r.toml").write_text(
         '\ufeffvarients = ["q8"]\r\n[source]\r\nlocation = "a/b"', "utf-8"
     )
-    with pytest.raises(OptionError, match="varients"):
+    with pytest.raises(OptionError, match="varients: there is no such setting"):
         resolve_recipe(tmp_path / "r.toml")
 
 

@@ -48,7 +48,10 @@ def test_nothing_gives_no_words(recognizer, length):
     assert recognizer.transcribe(np.zeros(length, np.float32)).words == ()
 
 
-@pytest.mark.parametrize("audio", [np.full(999, np.inf), np.zeros((2, 999)), np.array(["a"])])
+@pytest.mark.parametrize(
+    "audio",
+    [np.full(999, np.inf), np.zeros((2, 999)), np.array(["a"]), (np.zeros(999), 16000), b"pcm"],
+)
 def test_bad_arrays_are_refused(recognizer, audio):
     with pytest.raises(AudioError):
         recognizer.transcribe(audio)

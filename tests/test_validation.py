@@ -11,13 +11,13 @@ from support import models
 from support.running import cli
 
 import asrport
-from asrport.artifacts.manifest import read_manifest
+from asrport.artifacts.manifest import read_manifest, write_manifest
 from asrport.client.decoding import Decoded, Emission
 from asrport.contract.model import FeatureSpec, HeadSpec
 from asrport.contract.recipe import Gates
 from asrport.contract.report import ClipResult, Comparison, Decoding
 from asrport.contract.source import Observation
-from asrport.errors import GateError, SourceError
+from asrport.errors import GateError, OptionError, SourceError
 from asrport.recipes import weights
 from asrport.speech.clips import ClipSet
 from asrport.speech.sets import built_in
@@ -170,12 +170,25 @@ def test_a_failed_gate_exits_non_zero_and_stands(source, clips, hub, tmp_path):
     assert "failed on supplied clips" in cli(*again, env=hub.environment, ok=False).stderr
 
 
-def test_clips_without_a_language_are_not_called_unmeasured(source, export, tmp_path):
-    (tmp_path / "r.toml").write_text('languages = ["en"]\n[source]\nlocation = "a/b"')
+def test_a_failure_is_not_cleared_by_clips_that_cannot_be_judged(bundle, source, tmp_path):
+    folder = shutil.copytree(bundle("trained", "onnx-asr"), tmp_path / "bundle")
+    write_manifest(folder, read_manifest(folder).model_copy(update={"status": "failed"}))
+    clip = shutil.copy(models.short_clips()[0].path, tmp_path / "a.opus")
+    (tmp_path / "a.txt").write_text("quite another script")
+    with pytest.raises(OptionError, match="too badly to judge"):
+        asrport.validate_bundle(folder, source=source("trained"), clips=clip)
+    assert read_manifest(folder).status == "failed"
+
+
+def test_the_card_says_only_what_is_known(source, export, tmp_path):
+    recipe = 'languages = ["en"]\nlicense = "mit"\ndescription = "My <b>own</b>"\n'
+    (tmp_path / "r.toml").write_text(recipe + '[source]\nlocation = "a/b"')
     made = export(tmp_path / "r.toml", tmp_path / "out", source=source("trained"), variants="fp32")
     card = (made.folder / "README.md").read_text("utf-8")
     assert "do not name their language" in card
     assert "Languages not measured" not in card
+    assert "mit, as the export's recipe states" in card
+    assert "My &#60;b&#62;own" in card
 
 
 def test_validate_completes_an_unvalidated_bundle(source, export, clips, tmp_path):

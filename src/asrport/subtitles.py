@@ -1,14 +1,14 @@
 """A transcript as SRT or WebVTT."""
 
 import html
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from asrport.client.text import Word, join_words
 
 MAX_CUE_CHARACTERS, MAX_CUE_SECONDS, MAX_GAP_SECONDS = 80, 7.0, 1.0
 
 
-def _cues(words: Sequence[Word]) -> Iterator[list[Word]]:
+def _cues(words: Iterable[Word]) -> Iterator[list[Word]]:
     cue: list[Word] = []
     for word in words:
         if cue and (
@@ -29,14 +29,14 @@ def _clock(seconds: float, separator: str) -> str:
     return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}{separator}{milliseconds:03}"
 
 
-def _blocks(words: Sequence[Word], separator: str) -> Iterator[tuple[str, str]]:
+def _blocks(words: Iterable[Word], separator: str) -> Iterator[tuple[str, str]]:
     for cue in _cues(words):
         end = max(cue[-1].end, cue[0].start + 0.001)
         times = f"{_clock(cue[0].start, separator)} --> {_clock(end, separator)}"
         yield times, join_words(cue)
 
 
-def to_srt(words: Sequence[Word]) -> str:
+def to_srt(words: Iterable[Word]) -> str:
     """SRT has no escapes, so angle brackets, which players take for tags, become lookalikes."""
     plain = str.maketrans("<>", "‹›")
     blocks = enumerate(_blocks(words, ","), 1)
@@ -45,7 +45,7 @@ def to_srt(words: Sequence[Word]) -> str:
     )
 
 
-def to_vtt(words: Sequence[Word]) -> str:
+def to_vtt(words: Iterable[Word]) -> str:
     blocks = (
         f"{times}\n{html.escape(text, quote=False)}\n\n" for times, text in _blocks(words, ".")
     )

@@ -46,7 +46,8 @@ def save_as_rnnt(tdt, folder):
 
 @torch.no_grad()
 def source_texts(folder, kind, clips):
-    model = getattr(transformers, f"ParakeetFor{kind.upper()}").from_pretrained(folder)
+    model_class = getattr(transformers, f"ParakeetFor{kind.upper()}")
+    model = model_class.from_pretrained(folder, dtype=torch.float32)
     extractor = transformers.AutoFeatureExtractor.from_pretrained(folder)
     tokenizer, texts = transformers.AutoTokenizer.from_pretrained(folder), {}
     for clip in clips:

@@ -47,6 +47,8 @@ def file_faults(folder: Path, records: list[FileRecord]) -> dict[str, str]:
 def require_intact(bundle: object, faults: dict[str, str]) -> None:
     if faults:
         lines = "".join(f"\n  {path}: {fault}" for path, fault in faults.items())
+        if "README.md" in faults:
+            lines += "\nTo put your own text on the card, export with a recipe's `description`."
         raise BundleError(f"{bundle} is damaged. Download or export it again.{lines}")
 
 

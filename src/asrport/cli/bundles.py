@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from asrport.artifacts.publish import Push
 
 
-def print_push(result: "Push") -> None:
+def print_push(result: "Push", create_pr: bool) -> None:
     for path, size in result.uploaded.items():
         click.echo(f"{size:>14,}  {path}")
     for path in result.removed:
@@ -20,7 +20,8 @@ def print_push(result: "Push") -> None:
     if result.url is None:
         click.echo(f"Dry run: these {len(result.uploaded)} files would be {access}.")
     else:
-        state = "Pushed" if result.uploaded or result.removed else "Already up to date"
+        state = "Opened a pull request" if create_pr else "Pushed"
+        state = state if result.uploaded or result.removed else "Already up to date"
         click.echo(f"{state} ({access}), hashes checked: {result.url}")
 
 
@@ -36,7 +37,8 @@ def push(bundle: str, repo: str, **settings: Any) -> None:
     """Publish a bundle on the Hugging Face Hub."""
     from asrport.cli.display import screen_progress
 
-    print_push(asrport.push_bundle(bundle, repo, progress=screen_progress(), **settings))
+    result = asrport.push_bundle(bundle, repo, progress=screen_progress(), **settings)
+    print_push(result, settings["create_pr"])
 
 
 @click.command()

@@ -32,9 +32,15 @@ def _print_variants(folder: Path) -> None:
     header = ["Variant", "Size", "Exact", "Tokens", "Drift", "WER", "SNR", "Speed", "Gates"]
     print_table(header[: len(rows[0])], rows)
     if report and report.source_wer is None:
+        cause = (
+            "the clips have no scripts"
+            if report.judged_clips
+            else "the source cannot transcribe these clips, or their scripts are not theirs"
+        )
+        source = "" if manifest.source.repo else " --source SOURCE"
         click.echo(
-            "Accuracy was not measured: the source cannot transcribe these clips, or they have no "
-            "scripts. To measure it, run `asrport validate BUNDLE --clips YOUR_CLIPS`."
+            f"Accuracy was not measured: {cause}. With clips and scripts that suit the model, "
+            f"run `asrport validate {folder} --clips CLIPS{source}`."
         )
     elif report:
         click.echo(f"The source's own WER is {percent(report.source_wer)}, on {report.clip_set}.")
@@ -102,11 +108,10 @@ def export(
     progress = screen_progress()
     folder = _with_table(lambda: asrport.export_model(recipe, progress=progress, **settings))
     if push:
-        print_push(
-            asrport.push_bundle(
-                folder, push, private=private, create_pr=create_pr, progress=progress
-            )
+        result = asrport.push_bundle(
+            folder, push, private=private, create_pr=create_pr, progress=progress
         )
+        print_push(result, create_pr)
 
 
 @click.command()

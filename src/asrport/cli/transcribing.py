@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -21,8 +22,8 @@ _FORMATS: dict[str, Callable[[str, "Transcript"], str]] = {
     "json": lambda name, found: (
         json.dumps({"file": name, "text": found.text, **asdict(found)}, ensure_ascii=False) + "\n"
     ),
-    "srt": lambda name, found: asrport.to_srt(found.words),
-    "vtt": lambda name, found: asrport.to_vtt(found.words),
+    "srt": lambda name, found: asrport.to_srt(found),
+    "vtt": lambda name, found: asrport.to_vtt(found),
 }
 
 
@@ -59,8 +60,8 @@ def _output_paths(audio: tuple[str, ...], folder: Path, form: str) -> dict[str, 
     paths = {
         name: folder / f"{'stdin' if name == '-' else Path(name).stem}.{suffix}" for name in audio
     }
-    if len(set(paths.values())) < len(paths):
-        raise click.UsageError("Two audio files have the same name, so one result would be lost.")
+    if shared := [path for path, count in Counter(paths.values()).items() if count > 1]:
+        raise click.UsageError(f"Two audio files would both be written to {shared[0]}.")
     if taken := [path for path in paths.values() if path.exists()]:
         raise click.UsageError(f"{taken[0]} exists. Move it, or choose another --out-dir.")
     folder.mkdir(parents=True, exist_ok=True)
@@ -98,6 +99,8 @@ def transcribe(
         raise click.UsageError(
             f"Several {form} files cannot share standard output. Pass --out-dir."
         )
+    if rate and "-" not in audio:
+        raise click.UsageError("--rate is for standard input. A file states its own.")
     paths = _output_paths(audio, out_dir, form) if out_dir else {}
     recognizer, failures = asrport.Recognizer(bundle, **settings), 0
     for number, name in enumerate(audio):

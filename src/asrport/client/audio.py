@@ -114,6 +114,8 @@ def file_blocks(path: Path, rate: int, offset_seconds: float = 0.0) -> Iterator[
 
 def array_blocks(samples: Array, samples_rate: int, rate: int) -> Iterator[Array]:
     """samples: [samples] or [samples, channels]; floats in -1 to 1, or 16- or 32-bit PCM."""
+    if not hasattr(samples, "__array__"):
+        raise AudioError(f"Audio must be one path or a NumPy array, not {type(samples).__name__}.")
     samples = np.asarray(samples)
     if samples.ndim == 1:
         samples = samples[:, None]

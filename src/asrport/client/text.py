@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -32,6 +32,9 @@ def join_words(words: Iterable[Word]) -> str:
 class Transcript:
     words: tuple[Word, ...]
     seconds: float
+
+    def __iter__(self) -> Iterator[Word]:
+        return iter(self.words)
 
     @property
     def text(self) -> str:

@@ -90,6 +90,17 @@ class Recipe(Settings):
     gates: Gates = Gates()
 
 
+# Where pydantic's own message speaks of Python's types.
+_PLAIN_FAULTS = {
+    "extra_forbidden": "there is no such setting",
+    "tuple_type": "expected a list, in square brackets",
+    "model_type": "expected a table, under a heading in square brackets",
+}
+
+
 def describe_invalid(error: ValidationError) -> str:
-    faults = (f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors()[:5])
+    faults = (
+        f"{'.'.join(map(str, item['loc']))}: {_PLAIN_FAULTS.get(item['type'], item['msg'])}"
+        for item in error.errors()[:5]
+    )
     return "; ".join(fault.removeprefix(": ") for fault in faults)

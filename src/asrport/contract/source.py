@@ -1,12 +1,21 @@
 """Where a model came from, and what its own code makes of a clip."""
 
+import os
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Protocol
 
 from asrport.contract.weights import Array
 
 # How many of a transducer's first steps keep their scores, for the numeric comparison.
 SCORED_STEPS = 8
+
+
+def local_name(path: Path) -> str:
+    """A link keeps its own name, and a snapshot in the Hub's cache takes its repository's."""
+    path = Path(os.path.normpath(path.absolute()))
+    is_snapshot = path.parent.name == "snapshots" and path.parents[1].name.startswith("models--")
+    return path.parents[1].name.rpartition("--")[2] if is_snapshot else path.name
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ import huggingface_hub
 import yaml
 from huggingface_hub import constants, metadata_load
 
-from asrport.contract.source import Provenance
+from asrport.contract.source import Provenance, local_name
 from asrport.digests import start_sha256
-from asrport.errors import SourceError
+from asrport.errors import HubError, SourceError
 from asrport.hub import hub_errors, is_repo_id, with_retries
 
 _LICENSE_TERMS = ("license_name", "license_link")
@@ -88,14 +88,21 @@ def open_source(location: str, revision: str | None = None) -> Source:
             raise SourceError(f"--rev is for Hub repositories, and {location} is a local path.")
         path = path.absolute()
         if path.is_dir():
-            return Source(path.resolve().name, _list(path), path)
+            return Source(local_name(path), _list(path), path)
+        if path.suffix in (".safetensors", ".json", ".bark"):
+            raise SourceError(f"{location} is one file of a model. Give the folder that holds it.")
         return Source(path.name, [path.name], path.parent)
     if not is_repo_id(location) or location.lower().endswith(".nemo"):
         raise SourceError(
             f"{location} is not a file, a folder, a Hub id (OWNER/NAME) or one of the recipes "
-            "that `asrport recipes` lists."
+            "that `asrport recipes` lists. If a recipe names it, pass its path as --source."
         )
-    return open_repo(location, revision)
+    try:
+        return open_repo(location, revision)
+    except HubError as error:
+        if path.parent.is_dir():  # models/typo has the form of a Hub id
+            raise SourceError(f"There is nothing at {location} on disk. {error}") from None
+        raise
 
 
 def open_repo(repo: str, revision: str | None) -> Source:

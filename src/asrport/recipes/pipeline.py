@@ -201,6 +201,8 @@ def validate_bundle(
 ) -> Bundle:
     """Validates a bundle again, and rewrites its card, report and status. Raises GateError."""
     folder = Path(bundle).expanduser()
+    if not folder.exists():
+        raise BundleError(f"There is no folder {folder}. Only a bundle on disk can be validated.")
     read_manifest(folder)
     if folder.resolve().parent.name == "snapshots":
         raise BundleError(f"{folder} is in the Hub's cache, which must not change. Copy it first.")
@@ -230,6 +232,12 @@ def validate_bundle(
         (stage.folder / fixture.EXPECTED).parent.mkdir()
         validation = Validation(folder, manifest, clip_set, cache, progress)
         manifest = validation.run(loaded.open_reference, stage.folder, reuse=False)
+        assert manifest.validation
+        if failed_on and failed_on.judged_clips and not manifest.validation.judged_clips:
+            raise OptionError(
+                "This bundle failed on clips whose words were judged, and the source transcribes "
+                "these too badly to judge any. It stays as it was."
+            )
         for file in kept:
             link_or_copy((folder / file.path).resolve(), stage.folder / file.path)
         manifest = seal(stage.folder, manifest)

@@ -1,6 +1,5 @@
 """From what the user typed to a recipe. Nothing here downloads, so mistakes surface at once."""
 
-import os
 import re
 import tomllib
 from collections.abc import Sequence
@@ -11,7 +10,7 @@ import tomli_w
 from pydantic import ValidationError
 
 from asrport.contract.recipe import Recipe, describe_invalid
-from asrport.contract.source import Provenance
+from asrport.contract.source import Provenance, local_name
 from asrport.contract.variants import VARIANTS
 from asrport.errors import OptionError
 from asrport.layouts.catalog import LAYOUTS
@@ -80,7 +79,7 @@ def _base_recipe(model: str | Path | Recipe) -> Recipe:
     path = Path(model).expanduser()
     if path.suffix.lower() == ".toml":
         return read_recipe(path)
-    name = re.sub(r"(?i)\.nemo$|\\", "", Path(os.path.normpath(path.absolute())).name).lstrip(".")
+    name = re.sub(r"(?i)\.nemo$|\\", "", local_name(path)).lstrip(".")
     name = name.encode(errors="replace").decode() or "model"
     return _validated({"name": name, "source": {"location": str(model)}}, model)
 
@@ -106,7 +105,8 @@ def _check_combination(recipe: Recipe) -> None:
         f"{recipe.layout} reads no shards: drop --max-shard-size": recipe.max_shard_bytes
         and not layout.reads_shards,
         "--demo needs the native layout with a free length and batch size": recipe.demo
-        and (recipe.layout != "native" or fixed or recipe.batch_size or recipe.streaming),
+        and (recipe.layout != "native" or fixed or recipe.batch_size),
+        "the demo page does not stream: drop --demo": recipe.demo and recipe.streaming,
         "the leading silence fills most of the fixed window": fixed
         and recipe.leading_silence_seconds > fixed / 200,
     }

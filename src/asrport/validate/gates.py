@@ -113,7 +113,8 @@ def _variant_report(clips: Clips, judged: Clips, name: VariantName, gates: Gates
     from_audio = results[0].audio_text is not None
     by_length = _grouped(sorted(judged, key=lambda clip: clip.seconds), _length_band)
     return VariantReport(
-        exact=sum(result.exact for result in results),
+        # A tie excuses a clip from the gate, but one whose tokens then differ is not called exact.
+        exact=sum(result.exact and result.same_tokens for result in results),
         same_tokens=sum(result.same_tokens for result in results),
         same_text=sum(same(clip.variants[name].text, clip) for clip in clips),
         same_text_from_audio=(
