@@ -1,9 +1,10 @@
-"""Race our int8 against the stock int8-all inside onnx-asr and sherpa-onnx, from file to text.
+"""Race our int8 against the stock int8-all inside onnx-asr or sherpa-onnx, from file to text.
 
-    python benchmarks/runtimes.py ONNX_ASR_BUNDLE SHERPA_BUNDLE STOCK CLIPS [EVERY_NTH]
+    PYTHONPATH=tests python benchmarks/runtimes.py BUNDLE STOCK CLIPS [EVERY_NTH]
 
-The bundles are TDT ones with fp32 and q8. STOCK has stock.py's int8, which is given each
-runtime's ports here. Drift is against our fp32 in the same runtime. `asrport` is our own client.
+The bundle has fp32 and q8 in one of those layouts. STOCK has stock.py's fp32 and int8, which are
+given the runtime's ports here. Errors are against the stock fp32 in the same runtime.
+`asrport` is our own client.
 """
 
 import json
@@ -11,23 +12,25 @@ import shutil
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
-import onnx_asr
 import onnx_ir as ir
-import sherpa_onnx
+from support.runtimes import in_onnx_asr, in_sherpa
 
 import asrport
-from asrport.client.recognizer import read_interface
+from asrport.artifacts.manifest import read_manifest
 from asrport.editing import Editor
 from asrport.layouts.adapter import adapt
 from asrport.speech.lists import read_clips
 from asrport.validate.metrics import word_errors
 
+RUNTIMES = {"onnx-asr": in_onnx_asr, "sherpa-onnx": partial(in_sherpa, num_threads=2)}
 
-def stock_by_role(stock, is_encoder):
+
+def stock_by_role(path, is_encoder):
     """The stock graph with its tensors named as `adapt` expects."""
-    model = ir.load(stock / f"onnx/{'encoder' if is_encoder else 'decoder_joint'}_model_int8.onnx")
+    model = ir.load(path)
     graph, editor = model.graph, Editor(model)
     roles = ["frame", "token", "hidden", "cell", "token_logits", "duration_logits"]
     roles += ["next_hidden", "next_cell", "prediction"]
@@ -54,38 +57,31 @@ def stock_by_role(stock, is_encoder):
     return editor.finish()
 
 
-def stock_like(bundle, stock, folder):
+def stock_like(bundle, interface, stock, folder):
     shutil.copytree(bundle, folder, ignore=shutil.ignore_patterns("*.onnx*"))
-    for graph in read_interface(bundle).graphs["q8"]:
-        model = adapt(stock_by_role(stock, graph.role == "encoder"), graph)
-        model.metadata_props.update(ir.load(bundle / graph.path).metadata_props)
-        ir.save(model, folder / graph.path)
+    for data in stock.glob("onnx/*_data"):
+        (folder / data.name).hardlink_to(data)
+    for variant, suffix in (("fp32", ""), ("q8", "_int8")):
+        graphs = interface.graphs[variant]
+        for graph in graphs:
+            is_encoder = graph.role == "encoder"
+            stem = "encoder_model" if is_encoder else "decoder_joint_model"
+            path = stock / f"onnx/{stem if graphs[1:] else 'model'}{suffix}.onnx"
+            model = adapt(stock_by_role(path, is_encoder), graph)
+            model.metadata_props.update(ir.load(bundle / graph.path).metadata_props)
+            ir.save(model, folder / graph.path)
     return folder
 
 
-def in_onnx_asr(folder, int8):
-    model = onnx_asr.load_model("nemo-conformer-tdt", folder, quantization="int8" if int8 else None)
-    return lambda clip: model.recognize(clip.read(16000))
+def race(load, bundle, stock, clips):
+    def side(folder, int8):
+        recognize = load(folder, int8=int8)
+        return lambda clip: recognize(clip.read(16000)).text
 
-
-def in_sherpa(folder, int8):
-    graphs = (f"{folder}/{name}{'.int8' * int8}.onnx" for name in ("encoder", "decoder", "joiner"))
-    recognizer = sherpa_onnx.OfflineRecognizer.from_transducer(
-        *graphs, f"{folder}/tokens.txt", num_threads=2, model_type="nemo_transducer"
-    )
-
-    def recognize(clip):
-        stream = recognizer.create_stream()
-        stream.accept_waveform(16000, clip.read(16000))
-        recognizer.decode_stream(stream)
-        return stream.result.text
-
-    return recognize
-
-
-def race(runtime, bundle, stock, clips):
-    truth, client = list(map(runtime(bundle, False), clips)), asrport.Recognizer(bundle)
-    sides = {"ours": runtime(bundle, True), "stock": runtime(stock, True)}
+    truth, fp32 = (list(map(side(folder, False), clips)) for folder in (stock, bundle))
+    yield {"side": "ours, fp32", **vars(word_errors(zip(truth, fp32, strict=True)))}
+    client = asrport.Recognizer(bundle)
+    sides = {"ours": side(bundle, True), "stock": side(stock, True)}
     sides["asrport"] = lambda clip: client.transcribe(clip.path).text
     seconds, texts = dict.fromkeys(sides, 0.0), {name: [] for name in sides}
     for clip in clips:
@@ -96,15 +92,17 @@ def race(runtime, bundle, stock, clips):
             seconds[name] += time.perf_counter() - started
     for name in sides:
         errors = word_errors(zip(truth, texts[name], strict=True))
-        row = {"runtime": runtime.__name__, "side": name, **vars(errors)}
-        print(json.dumps(row | {"ratio": round(seconds["stock"] / seconds[name], 2)}), flush=True)
+        yield {"side": name, **vars(errors), "ratio": round(seconds["stock"] / seconds[name], 2)}
 
 
-def main(onnx_asr_bundle, sherpa_bundle, stock, clips, every_nth="1"):
+def main(bundle, stock, clips, every_nth="1"):
+    bundle, manifest = Path(bundle), read_manifest(Path(bundle))
+    layout, kind = manifest.settings.layout, manifest.interface.model.head.kind
     chosen = read_clips(Path(clips))[:: int(every_nth)]
-    for runtime, bundle in ((in_onnx_asr, Path(onnx_asr_bundle)), (in_sherpa, Path(sherpa_bundle))):
-        with tempfile.TemporaryDirectory() as scratch:
-            race(runtime, bundle, stock_like(bundle, Path(stock), Path(scratch, "stock")), chosen)
+    with tempfile.TemporaryDirectory(dir=stock) as scratch:
+        theirs = stock_like(bundle, manifest.interface, Path(stock), Path(scratch, "stock"))
+        for row in race(partial(RUNTIMES[layout], kind=kind), bundle, theirs, chosen):
+            print(json.dumps({"runtime": layout, "head": kind} | row), flush=True)
 
 
 if __name__ == "__main__":

@@ -75,8 +75,8 @@ def export(module, example, path, inputs, outputs):
         save(onnx.load(traced), path)
 
 
-def trace(source, folder, is_ctc):
-    kind = transformers.ParakeetForCTC if is_ctc else transformers.ParakeetForTDT
+def trace(source, folder, head):
+    kind, is_ctc = getattr(transformers, f"ParakeetFor{head.upper()}"), head == "ctc"
     model = kind.from_pretrained(source, dtype=torch.float32, attn_implementation="eager")
     features = torch.randn(2, 200, model.config.encoder_config.num_mel_bins)
     batch, frames = {0: "batch"}, {0: "batch", 1: "frames"}
@@ -140,13 +140,14 @@ def convert(variant, fp32, target):
 def main(source, out, *variants):
     folder = Path(out, "onnx")
     folder.mkdir(parents=True, exist_ok=True)
-    is_ctc = transformers.AutoConfig.from_pretrained(source).model_type == "parakeet_ctc"
+    head = transformers.AutoConfig.from_pretrained(source).model_type.removeprefix("parakeet_")
+    is_ctc = head == "ctc"
     stem = "model" if is_ctc else "encoder_model"
     decoder = folder / "decoder_joint_model.onnx"
     for variant in variants:
         started, suffix = time.perf_counter(), SUFFIXES[variant]
         if variant == "fp32":
-            trace(source, folder, is_ctc)
+            trace(source, folder, head)
         else:
             convert(variant, folder / f"{stem}.onnx", folder / f"{stem}{suffix}.onnx")
             if not is_ctc and variant == "int8":

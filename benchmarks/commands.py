@@ -1,0 +1,69 @@
+"""Time each command and its Python function, as whole processes, on one model and one input.
+
+    PYTHONPATH=tests python benchmarks/commands.py SOURCE CLIPS RECORDING FOLDER
+
+Each side starts with an empty cache of its own. The Hub is the tests' mock, on loopback.
+"""
+
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from support.hub import Hub
+
+# A command's arguments, and the call that does the same.
+STEPS = {
+    "recipes": ("recipes", "list_recipes()"),
+    "inspect": ("inspect {source}", "inspect_source({source})"),
+    "export": ("export {source} --out out", "export_model({source}, 'out')"),
+    "export again": ("export {source} --out out", "export_model({source}, 'out')"),
+    "validate": (
+        "validate out --source {source} --clips {clips}",
+        "validate_bundle('out', source={source}, clips={clips})",
+    ),
+    "verify": ("verify out", "verify_bundle('out')"),
+    "bench": ("bench out", "bench_bundle('out')"),
+    "transcribe": (
+        "transcribe out {recording} --format srt",
+        "to_srt(asrport.Recognizer('out').transcribe({recording}))",
+    ),
+    "push": ("push out me/model", "push_bundle('out', 'me/model')"),
+    "push again": ("push out me/model", "push_bundle('out', 'me/model')"),
+    "cache": ("cache", "cache_entries()"),
+    "cache clear": ("cache clear", "trim_cache()"),
+}
+
+
+def measure(arguments, folder, environment):
+    started = time.perf_counter()
+    with (folder / "log").open("ab") as log:
+        child = subprocess.Popen(
+            [sys.executable, *arguments], cwd=folder, env=environment, stdout=log, stderr=log
+        )
+        _, status, usage = os.wait4(child.pid, 0)
+    assert status == 0, (folder / "log").read_text()[-2000:]
+    return f"{time.perf_counter() - started:7.2f} s {usage.ru_maxrss / 1e3:6.0f} MB"
+
+
+def main(source, clips, recording, folder):
+    paths = {"source": source, "clips": clips, "recording": recording}
+    quoted = {name: repr(str(Path(path).absolute())) for name, path in paths.items()}
+    for side, label in enumerate(("command", "function")):
+        with tempfile.TemporaryDirectory(dir=folder) as scratch, Hub(Path(scratch, "hub")) as hub:
+            environment = os.environ | hub.environment | {"XDG_CACHE_HOME": f"{scratch}/cache"}
+            for name, forms in STEPS.items():
+                text = forms[side].format(**quoted)
+                arguments = ["-m", "asrport", *shlex.split(text)]
+                if label == "function":
+                    arguments = ["-c", f"import asrport; asrport.{text}"]
+                taken = measure(arguments, Path(scratch), environment)
+                print(f"{label:9}{name:13}{taken}", flush=True)
+            hub.shutdown()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
