@@ -7,6 +7,7 @@ from support import browser, parakeet
 from support.running import run_card
 from support.runtimes import in_onnx_asr, in_sherpa
 
+import asrport
 from asrport.contract.variants import VARIANTS
 from asrport.validate.metrics import word_errors, words_of
 
@@ -81,8 +82,8 @@ def test_the_demo_on_wasm(real_bundle, source_text):
     assert drift("q8", source_text("tdt", clips), heard) <= VARIANTS["q8"].max_drift
 
 
-def test_the_demo_on_webgpu(real_bundle, source_text):
-    """Software WebGPU takes minutes for a short clip."""
+def test_the_demo_on_webgpu(real_bundle):
+    """Software WebGPU takes a minute a clip. So few words give no rate, but must be the CPU's."""
     folder = real_bundle("tdt", variants="q4")
     clips = sorted(parakeet.speech(english_only=True), key=lambda clip: len(clip.read(16000)))[:3]
     with browser.page_on(folder) as page:
@@ -91,4 +92,4 @@ def test_the_demo_on_webgpu(real_bundle, source_text):
         page.set_default_timeout(900_000)
         heard = browser.demo_texts(page, "q4", clips)
         assert page.inner_text("#timing").endswith("q4 on webgpu")
-    assert drift("q4", source_text("tdt", clips), heard) <= VARIANTS["q4"].max_drift
+    assert drift("q4", texts(asrport.Recognizer(folder).transcribe, clips), heard) == 0
