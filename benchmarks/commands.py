@@ -5,6 +5,7 @@
 Each side starts with an empty cache of its own. The Hub is the tests' mock, on loopback.
 """
 
+import multiprocessing
 import os
 import shlex
 import subprocess
@@ -52,6 +53,8 @@ def measure(arguments, folder, environment):
 def main(source, clips, recording, folder):
     paths = {"source": source, "clips": clips, "recording": recording}
     quoted = {name: repr(str(Path(path).absolute())) for name, path in paths.items()}
+    # Children are started from a small process: their peak memory counts their parent's.
+    launcher = multiprocessing.get_context("spawn").Pool(1)
     for side, label in enumerate(("command", "function")):
         with tempfile.TemporaryDirectory(dir=folder) as scratch, Hub(Path(scratch, "hub")) as hub:
             environment = os.environ | hub.environment | {"XDG_CACHE_HOME": f"{scratch}/cache"}
@@ -60,7 +63,7 @@ def main(source, clips, recording, folder):
                 arguments = ["-m", "asrport", *shlex.split(text)]
                 if label == "function":
                     arguments = ["-c", f"import asrport; asrport.{text}"]
-                taken = measure(arguments, Path(scratch), environment)
+                taken = launcher.apply(measure, (arguments, Path(scratch), environment))
                 print(f"{label:9}{name:13}{taken}", flush=True)
             hub.shutdown()
 

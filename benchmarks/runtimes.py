@@ -51,6 +51,7 @@ def stock_by_role(path, is_encoder):
         graph.inputs[1] = lengths
     else:
         (joining,) = graph.inputs[0].consumers()
+        joining.inputs[1].dtype = ir.DataType.FLOAT
         graph.outputs.append(joining.inputs[1])
     for value, role in zip((*graph.inputs, *graph.outputs), roles, strict=True):
         value.name = role

@@ -6,6 +6,8 @@ Each name is imported when it is first used, so that transcribing never loads to
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from asrport.garbage import collecting_rarely
+
 if TYPE_CHECKING:
     from asrport.artifacts.publish import push_bundle as push_bundle
     from asrport.bench import bench_bundle as bench_bundle
@@ -43,7 +45,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'asrport' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"asrport.{_HOMES[name]}"), name)
+    with collecting_rarely():
+        return getattr(importlib.import_module(f"asrport.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

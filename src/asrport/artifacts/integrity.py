@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-import onnx_ir as ir
-
 from asrport.contract.manifest import FileRecord, Manifest
 from asrport.digests import files_sha256
 from asrport.errors import BundleError
@@ -53,6 +51,8 @@ def require_intact(bundle: object, faults: dict[str, str]) -> None:
 
 
 def external_data_faults(folder: Path, manifest: Manifest) -> Iterator[tuple[str, str]]:
+    import onnx_ir as ir  # slow to import, and a push does not need it
+
     sizes = {record.path: record.bytes for record in manifest.files}
     for graph in (graph for graphs in manifest.interface.graphs.values() for graph in graphs):
         try:

@@ -40,9 +40,7 @@ def main() -> None:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    # torch and its tracer make millions of lasting objects, and scanning them takes seconds.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    atexit.register(gc.freeze)  # spares the last scan of torch's objects
 
 
 for _command in (*exporting.COMMANDS, *bundles.COMMANDS, transcribing.transcribe):

@@ -69,7 +69,7 @@ class MelStream:
 
     def _take(self, last: bool) -> Array:
         half, hop = self.spec.fft_samples // 2, self.spec.hop_samples
-        if len(self.pending) and (last or len(self.pending) > half):
+        if len(self.pending) and (last or (not self.started and len(self.pending) > half)):
             padding = (0 if self.started else half, half if last else 0)
             self.pending, self.started = np.pad(self.pending, padding, self.spec.pad_mode), True
         frames = self.front_end.log_mel(self.pending)[: self.samples // hop - self.frames]

@@ -169,7 +169,10 @@ class Stream:
         if self._finished:
             raise OptionError("This stream is finished. Open another with `stream()`.")
         self._finished = last
-        self._decoder.feed(self._encoder.feed(features, last))
+        encoded = self._encoder.feed(features, last)
+        if not len(encoded) and not last:
+            return []
+        self._decoder.feed(encoded)
         decoded = self._decoder.decoded
         groups = self._speller.group(decoded.emissions)
         words = self._speller.words(groups, 0, self.seconds)

@@ -1,7 +1,8 @@
 """A source's files, local or on the Hub. Each is fetched when it is first needed."""
 
-from concurrent.futures import Future
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import huggingface_hub
@@ -9,7 +10,7 @@ import yaml
 from huggingface_hub import constants, metadata_load
 
 from asrport.contract.source import Provenance, local_name
-from asrport.digests import start_sha256
+from asrport.digests import file_sha256, start_sha256
 from asrport.errors import HubError, SourceError
 from asrport.hub import hub_errors, is_repo_id, with_retries
 
@@ -24,7 +25,9 @@ class Source:
     repo: str | None = None
     revision: str | None = None
     restricted: bool = False
-    hashing: dict[str, Future[str]] = field(default_factory=dict)
+    # Whether a file is hashed beside other work as soon as it is used, or only when asked for.
+    hashes_early: bool = True
+    hashing: dict[str, Callable[[], str]] = field(default_factory=dict)
 
     def locate(self, name: str) -> Path:
         if name not in self.names:
@@ -41,12 +44,14 @@ class Source:
         """Like `locate`, for a file that shapes the export: its hash goes on record."""
         path = self.locate(name)
         if name not in self.hashing:
-            self.hashing[name] = start_sha256(path)
+            self.hashing[name] = (
+                start_sha256(path).result if self.hashes_early else partial(file_sha256, path)
+            )
         return path
 
     @property
     def hashes(self) -> dict[str, str]:
-        return {name: future.result() for name, future in sorted(self.hashing.items())}
+        return {name: sha256() for name, sha256 in sorted(self.hashing.items())}
 
     def notice(self) -> str:
         if "NOTICE" not in self.names:

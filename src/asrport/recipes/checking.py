@@ -1,5 +1,6 @@
 """Validates the graphs in a folder, and writes all that depends on the result."""
 
+import gc
 from collections.abc import Callable
 from pathlib import Path
 
@@ -70,6 +71,9 @@ class Validation:
                 reference = open_reference()
             clips = self.progress.track(self.clips, "Running the source", len(self.clips))
             record(reference, clips, self.interface, folder)
+            # NeMo's models are in reference cycles, and would stay in memory beside the graphs.
+            del reference
+            gc.collect()
 
         return self.cache.folder("reference", self.key, build)
 

@@ -17,13 +17,14 @@ from asrport.recipes.resolve import RecipeOptions, is_pinned, resolve_recipe
 
 
 def open_checkpoint(
-    recipe: Recipe, cache: Cache, trust_remote_code: bool
+    recipe: Recipe, cache: Cache, trust_remote_code: bool, hashes_early: bool = True
 ) -> tuple[Source, Checkpoint]:
     """The recipe's front-end conventions are applied to the checkpoint's spec."""
     wanted = recipe.source
     is_local = Path(wanted.location).expanduser().exists()
     trusted = trust_remote_code or (not is_local and is_pinned(wanted.location, wanted.revision))
     source = open_source(wanted.location, wanted.revision)
+    source.hashes_early = hashes_early
     if trusted and not trust_remote_code and source.revision != wanted.revision:
         raise SourceError(
             f"The Hub answered with commit {source.revision}, not the pinned {wanted.revision}. "
@@ -57,7 +58,7 @@ def inspect_source(
     """Reads a source's settings. Weights are fetched only where they share a file with those."""
     recipe = resolve_recipe(model, **options)
     with open_cache() as cache:
-        source, checkpoint = open_checkpoint(recipe, cache, trust_remote_code)
+        source, checkpoint = open_checkpoint(recipe, cache, trust_remote_code, hashes_early=False)
     kinds: dict[str, dict[str, object]] = {f"--layout {name}": {"layout": name} for name in LAYOUTS}
     kinds |= {"--fixed-frames N": {"fixed_frames": 2005}, "--streaming": {"streaming": True}}
     exports: dict[str, str | None] = {}

@@ -22,6 +22,7 @@ from asrport.contract.source import Provenance
 from asrport.contract.variants import VARIANTS
 from asrport.errors import BundleError, GateError, OptionError, SourceError
 from asrport.export.front_end import front_end_skeleton
+from asrport.garbage import collecting_rarely
 from asrport.layouts.adapter import adapt
 from asrport.layouts.catalog import layout_for
 from asrport.layouts.layout import Target
@@ -147,7 +148,7 @@ def export_model(
     """
     recipe = resolve_recipe(model, **options)
     destination = Path(out).expanduser() if out else Path("out", recipe.name)
-    with _disk_errors(), staging(destination) as stage, open_cache() as cache:
+    with collecting_rarely(), _disk_errors(), staging(destination) as stage, open_cache() as cache:
         clip_set = chosen_clips(clips, recipe, cache, progress) if validate else None
         tuning = (
             readable_clips(calibration, cache, progress) if calibration else built_in("calibration")
@@ -206,7 +207,7 @@ def validate_bundle(
     read_manifest(folder)
     if folder.resolve().parent.name == "snapshots":
         raise BundleError(f"{folder} is in the Hub's cache, which must not change. Copy it first.")
-    with _disk_errors(), staging(folder) as stage, open_cache() as cache:
+    with collecting_rarely(), _disk_errors(), staging(folder) as stage, open_cache() as cache:
         manifest = read_manifest(folder)
         kept = [file for file in manifest.files if not file.path.startswith(_RESULTS)]
         require_intact(folder, file_faults(folder, kept))
