@@ -56,6 +56,7 @@ def test_recipes_resolve():
         ("fp32",),
     )
     other = resolve_recipe("fa32m", source="mine.nemo")
+    assert (other.source.file, other.description) == (None, "")
     assert (other.source.sha256, other.clips, other.fixed_frames) == (None, None, 2005)
 
 

@@ -75,7 +75,8 @@ def _base_recipe(model: str | Path | Recipe) -> Recipe:
     if isinstance(model, Recipe):
         return model
     if isinstance(model, str) and (recipe := list_recipes().get(model)):
-        return recipe
+        # That line is for the list of recipes: on a card, options could make it untrue.
+        return recipe.model_copy(update={"description": ""})
     path = Path(model).expanduser()
     if path.suffix.lower() == ".toml":
         return read_recipe(path)
