@@ -181,14 +181,14 @@ def test_a_failure_is_not_cleared_by_clips_that_cannot_be_judged(bundle, source,
 
 
 def test_the_card_says_only_what_is_known(source, export, tmp_path):
-    recipe = 'languages = ["en"]\nlicense = "mit"\ndescription = "My <b>own</b>"\n'
+    recipe = 'languages = ["en"]\nlicense = "mit"\ndescription = "1. My <b>own</b>"\n'
     (tmp_path / "r.toml").write_text(recipe + '[source]\nlocation = "a/b"')
     made = export(tmp_path / "r.toml", tmp_path / "out", source=source("trained"), variants="fp32")
     card = (made.folder / "README.md").read_text("utf-8")
     assert "do not name their language" in card
     assert "Languages not measured" not in card
     assert "mit, as the export's recipe states" in card
-    assert "My &#60;b&#62;own" in card
+    assert "\n1&#46; My &#60;b&#62;own" in card
 
 
 def test_validate_completes_an_unvalidated_bundle(source, export, clips, tmp_path):

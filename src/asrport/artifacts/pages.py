@@ -24,6 +24,7 @@ def markdown_text(value: object) -> str:
     """On one line, with all that Markdown or HTML could act on as character references."""
     line = " ".join(str(value).split())
     active = r"[\\`*\[\]<>|#&~$!{}]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|@|^[-+=]"
+    active += r"|(?<=\d)[.)](?= )"  # would start a numbered list
     return re.sub(active, lambda match: f"&#{ord(match[0])};", line)
 
 

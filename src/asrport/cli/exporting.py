@@ -1,5 +1,6 @@
 """Commands that read a source."""
 
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -40,7 +41,7 @@ def _print_variants(folder: Path) -> None:
         source = "" if manifest.source.repo else " --source SOURCE"
         click.echo(
             f"Accuracy was not measured: {cause}. With clips and scripts that suit the model, "
-            f"run `asrport validate {folder} --clips CLIPS{source}`."
+            f"run `asrport validate {shlex.quote(str(folder))} --clips CLIPS{source}`."
         )
     elif report:
         click.echo(f"The source's own WER is {percent(report.source_wer)}, on {report.clip_set}.")
