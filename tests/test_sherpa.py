@@ -85,6 +85,9 @@ def test_tokens_and_times_are_those_of_nemos_export(nemo_source, export, tmp_pat
 
 def test_hotwords_are_spelt_with_the_bundles_vocabulary(nemo_source, export, tmp_path):
     folder = export(nemo_source("rnnt"), tmp_path / "out", layout="sherpa-onnx").folder
+    lines = (folder / "bpe.vocab").read_text("utf-8").splitlines()
+    scores = [float(line.split("\t")[1]) for line in lines]
+    assert (len(scores), min(scores) < 0) == (131, True)
     (tmp_path / "hotwords.txt").write_text("harbour\n")
     search = {"decoding_method": "modified_beam_search"}
     favoured = search | {"hotwords_file": str(tmp_path / "hotwords.txt"), "hotwords_score": 20}

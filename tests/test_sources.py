@@ -31,6 +31,7 @@ def folder(source, tmp_path):
         ("--context 70", "LEFT,RIGHT"),
         ("--layout onnx-asr --max-shard-size 1GB", "reads no shards"),
         ("--max-shard-size big", "such as 500MB"),
+        ("--max-shard-size 2048,5MB", "such as 500MB"),
         ("--demo --streaming", "does not stream"),
         ("--private", "need --push"),
         ("--push me/model --no-validate", "need validation"),

@@ -25,12 +25,10 @@ def context_pair(text: str) -> tuple[int, int]:
 
 
 def byte_size(text: str) -> int:
-    from pydantic import ByteSize, TypeAdapter
-
-    try:
-        return int(TypeAdapter(ByteSize).validate_python(text))
-    except ValueError:
-        raise ValueError(f"{text!r} is not a size, such as 500MB.") from None
+    if not (match := re.fullmatch(r"(?i)(\d+\.?\d*) *(?:([KMG])(i?))?B?", text.strip())):
+        raise ValueError(f"{text!r} is not a size, such as 500MB.")
+    power = " KMG".index((match[2] or " ").upper())
+    return round(float(match[1]) * float(1024 if match[3] else 1000) ** power)
 
 
 source = click.option("--source", metavar="PATH|REPO", help="Use this copy of the source.")
