@@ -10,6 +10,7 @@ from support import models, parakeet
 from support.hub import Hub
 
 import asrport
+from asrport.speech.sets import built_in
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -66,11 +67,18 @@ def source(once):
 
 
 @pytest.fixture(scope="session")
-def export(clips):
-    """`asrport.export_model` on four short clips."""
+def export(clips, once):
+    """`asrport.export_model`, validated on four short clips and calibrated on four others."""
+
+    def copy_clips(folder):
+        folder.mkdir()
+        for clip in built_in("calibration").clips[:4]:
+            shutil.copy(clip.path, folder)
+
+    tuning = once("tuning", copy_clips)
 
     def run(model, out, **options):
-        return asrport.export_model(model, out, **{"clips": clips, "calibration": clips} | options)
+        return asrport.export_model(model, out, **{"clips": clips, "calibration": tuning} | options)
 
     return run
 
@@ -124,13 +132,13 @@ def real_source(once):
 
 
 @pytest.fixture(scope="session")
-def real_bundle(once, real_source, clips):
+def real_bundle(once, real_source):
     def get(kind, layout="native", variants="fp32,q8"):
         model = parakeet.REPOS.get(kind) or real_source(kind)
         options = {"variants": variants, "layout": layout, "demo": layout == "native"}
         return once(
             f"real-{kind}-{layout}-{variants}",
-            lambda out: asrport.export_model(model, out, clips=clips, **options),
+            lambda out: asrport.export_model(model, out, **options),
         )
 
     return get

@@ -23,6 +23,10 @@ class BundleError(AsrportError):
     """A bundle is missing, damaged or cannot be written."""
 
 
+class ExtraError(AsrportError):
+    """A command needs an optional part of the install, which is missing."""
+
+
 class GateError(AsrportError):
     """A variant failed validation. `folder` holds the bundle, marked as failed."""
 
@@ -33,3 +37,7 @@ class GateError(AsrportError):
 
 class HubError(AsrportError):
     """The Hugging Face Hub refused a request or could not be reached."""
+
+
+class AsrportWarning(UserWarning):
+    """There is a result, and a reason to doubt it: a failed bundle, or a damaged recording."""

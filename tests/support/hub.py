@@ -11,6 +11,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+import hf_xet
+
 TOKEN = "hf_secretsecretsecret"
 LFS_BYTES = 20_000
 REPO = r"(?P<repo>[^/]+/[^/]+)"
@@ -24,6 +26,7 @@ class Repo:
     private: bool = False
     commits: dict = field(default_factory=dict)
     refs: dict = field(default_factory=dict)
+    pull_titles: list = field(default_factory=list)
 
     def commit(self, files, ref="main", sha=None):
         sha = sha or hashlib.sha1(f"{len(self.commits)}{files}".encode()).hexdigest()
@@ -42,6 +45,7 @@ class Hub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.folder, self.url = folder, f"http://127.0.0.1:{self.server_port}"
         self.repos, self.faults, self.requests, self.role = {}, [], [], "write"
+        self.is_version_2 = False
         (folder / "blobs").mkdir(parents=True)
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
@@ -78,6 +82,11 @@ class Hub(ThreadingHTTPServer):
     def entry(self, path, oid):
         size = self.blob(oid).stat().st_size
         entry = {"type": "file", "path": path, "size": size, "oid": oid[:40]}
+        if self.is_version_2:  # Xet hashes alone, and git objects named by SHA-256
+            if size > LFS_BYTES:
+                return entry | {"xetHash": hf_xet.hash_files([str(self.blob(oid))])[0].hash}
+            blob = b"blob %d\0" % size + self.blob(oid).read_bytes()
+            return entry | {"oid": hashlib.sha256(blob).hexdigest()}
         if size > LFS_BYTES:
             return entry | {"lfs": {"oid": oid, "size": size, "pointerSize": 130}}
         return entry | {
@@ -91,7 +100,8 @@ class Handler(BaseHTTPRequestHandler):
         ("create", "POST /api/repos/create"),
         ("nothing", "POST /api/validate-yaml"),
         ("info", rf"GET /api/(?P<kind>models|datasets)/{REPO}(/revision/(?P<revision>.+))?"),
-        ("tree", rf"GET /api/(?P<kind>models|datasets)/{REPO}/tree/(?P<revision>[^/]+)"),
+        ("tree", rf"GET /api/(?P<kind>models|datasets)/{REPO}/tree/(?P<revision>.+)"),
+        ("discussions", rf"GET /api/models/{REPO}/discussions"),
         ("preupload", rf"POST /api/models/{REPO}/preupload/.+"),
         ("commit", rf"POST /api/models/{REPO}/commit/.+"),
         ("batch", rf"POST /{REPO}\.git/info/lfs/objects/batch"),
@@ -128,7 +138,11 @@ class Handler(BaseHTTPRequestHandler):
             if fault[2] > 0 and re.search(fault[0], request):
                 fault[2] -= 1
                 if fault[1] != DROP_AFTER:
-                    return None if fault[1] == DROP else self.reply({"error": "injected"}, fault[1])
+                    return (
+                        None
+                        if fault[1] == DROP
+                        else self.reply({"error": "Storage quota exceeded"}, fault[1])
+                    )
                 self.muted = True
         if self.command == "POST" and not self.signed_in and "validate-yaml" not in request:
             return self.reply({"error": "Invalid credentials"}, 401)
@@ -184,6 +198,12 @@ class Handler(BaseHTTPRequestHandler):
     def tree(self):
         self.reply([self.server.entry(path, oid) for path, oid in self.files.items()])
 
+    def discussions(self):
+        common = {"status": "open", "isPullRequest": True, "createdAt": "2026-01-01T00:00:00.000Z"}
+        common["repo"] = {"name": self.name, "type": "model"}
+        found = [common | {"title": t, "num": n} for n, t in enumerate(self.repo.pull_titles, 1)]
+        self.reply({"discussions": found, "count": len(found), "start": 0})
+
     def preupload(self):
         files = [
             {"path": file["path"], "shouldIgnore": False}
@@ -217,9 +237,12 @@ class Handler(BaseHTTPRequestHandler):
             elif key == "deletedFile":
                 del files[value["path"]]
         is_pull = "create_pr=1" in self.path
-        sha = self.repo.commit(files, "refs/pr/1" if is_pull else "main")
+        if is_pull:
+            self.repo.pull_titles.append(json.loads(self.body.splitlines()[0])["value"]["summary"])
+        number = len(self.repo.pull_titles)
+        sha = self.repo.commit(files, f"refs/pr/{number}" if is_pull else "main")
         base = f"{self.server.url}/{self.name}"
-        pull = f"{base}/discussions/1" if is_pull else None
+        pull = f"{base}/discussions/{number}" if is_pull else None
         return self.reply(
             {"commitUrl": f"{base}/commit/{sha}", "commitOid": sha, "pullRequestUrl": pull}
         )

@@ -3,6 +3,7 @@
 import io
 import tarfile
 
+import numpy as np
 import sentencepiece
 import torch
 import yaml
@@ -10,6 +11,7 @@ from nemo.collections.asr import models
 from nemo.utils import logging
 from omegaconf import OmegaConf
 
+import asrport
 from asrport.speech.sets import built_in
 from support.models import LETTERS, favour_blank, randomize, short_clips
 
@@ -136,6 +138,33 @@ def build_nemo(
     model = randomize(kind(OmegaConf.create(config)), seed)
     _balance_heads(model)
     return model
+
+
+def build_from_config(folder, config, tokenizer="bpe"):
+    """The model of a saved config, by the class that it names, with a tokenizer of our making."""
+    config = {key: value for key, value in config.items() if not key.endswith("_ds")}
+    config |= _tokenizer_settings(folder / "tokenizer", tokenizer, 131)
+    model = getattr(models, config["target"].rpartition(".")[2])(OmegaConf.create(config))
+    _balance_heads(randomize(model, 0))
+    return model
+
+
+@torch.no_grad()
+def worst_difference(bundle, model):
+    """Between a bundle's fp32 encoder and NeMo's, on each short clip."""
+    engine, differences = asrport.Recognizer(bundle, "fp32").engine, []
+    for samples in (torch.from_numpy(clip.read(16000))[None] for clip in short_clips()):
+        features, lengths = model.preprocessor(
+            input_signal=samples, length=torch.tensor([samples.shape[1]])
+        )
+        frames, count = model.encoder(audio_signal=features, length=lengths)
+        if engine.head.scores_frames:
+            expected = model.ctc_decoder(encoder_output=frames)[0]
+        else:
+            expected = model.joint.project_encoder(frames[0].T)
+        found, _ = engine.recognize(features[0].T.numpy(), int(lengths))
+        differences.append(np.abs(found - expected[: int(count)].numpy()).max())
+    return max(differences)
 
 
 @torch.no_grad()

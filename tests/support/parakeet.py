@@ -10,7 +10,7 @@ import transformers
 from huggingface_hub import snapshot_download
 from safetensors.torch import load_file, save_file
 
-from asrport.speech.lists import read_clips
+from asrport.speech.folders import read_clips
 from asrport.speech.sets import built_in
 from asrport.validate.metrics import words_of
 

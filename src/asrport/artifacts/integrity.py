@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from asrport.contract.manifest import FileRecord, Manifest
-from asrport.digests import files_sha256
 from asrport.errors import BundleError
+from asrport.support.digests import files_sha256
 
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -43,6 +43,7 @@ def file_faults(folder: Path, records: list[FileRecord]) -> dict[str, str]:
 
 
 def require_intact(bundle: object, faults: dict[str, str]) -> None:
+    """Raises one BundleError that lists all the faults, if there are any."""
     if faults:
         lines = "".join(f"\n  {path}: {fault}" for path, fault in faults.items())
         if "README.md" in faults:
@@ -51,18 +52,20 @@ def require_intact(bundle: object, faults: dict[str, str]) -> None:
 
 
 def external_data_faults(folder: Path, manifest: Manifest) -> Iterator[tuple[str, str]]:
-    import onnx_ir as ir  # slow to import, and a push does not need it
+    """Each graph that cannot be parsed, or whose weights are not all there, with the fault."""
+    import onnx  # slow to import, and a push does not need it
 
     sizes = {record.path: record.bytes for record in manifest.files}
     for graph in (graph for graphs in manifest.interface.graphs.values() for graph in graphs):
         try:
-            initializers = ir.load(folder / graph.path).graph.initializers
-        except Exception as error:  # protobuf and onnx-ir share no narrower type
+            tensors = onnx.load(folder / graph.path, load_external_data=False).graph.initializer
+        except Exception as error:  # protobuf and onnx share no narrower type
             yield graph.path, f"not an ONNX graph ({error})"
             continue
-        for tensor in (value.const_value for value in initializers.values()):
-            if isinstance(tensor, ir.ExternalTensor):
-                data = str(PurePosixPath(graph.path).parent / str(tensor.location))
-                if (tensor.offset or 0) + tensor.nbytes > sizes.get(data, -1):
-                    yield graph.path, f"its external data in {data} is missing or too short"
-                    break
+        for place in ({entry.key: entry.value for entry in t.external_data} for t in tensors):
+            data = str(PurePosixPath(graph.path).parent / place.get("location", ""))
+            if place and int(place.get("offset", 0)) + int(place.get("length", 0)) > sizes.get(
+                data, -1
+            ):
+                yield graph.path, f"its external data in {data} is missing or too short"
+                break

@@ -5,15 +5,16 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from asrport.client.recognizer import is_inside_bundle, read_manifest_json
-from asrport.contract.graph import MANIFEST_NAME
+from asrport.client.manifest import is_inside_bundle, read_manifest_json
 from asrport.contract.manifest import FileRecord, Manifest
 from asrport.contract.recipe import describe_invalid
-from asrport.digests import files_sha256
+from asrport.contract.versions import MANIFEST_NAME
 from asrport.errors import BundleError
+from asrport.support.digests import files_sha256
 
 
 def read_manifest(folder: Path) -> Manifest:
+    """A bundle's whole manifest, checked. Raises BundleError."""
     try:
         manifest = Manifest.model_validate(read_manifest_json(folder))
     except ValidationError as error:
@@ -36,11 +37,13 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def files_in(folder: Path) -> list[str]:
+    """The paths of all files and links under a folder, relative to it."""
     paths = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
     return sorted(path.relative_to(folder).as_posix() for path in paths)
 
 
 def file_records(folder: Path, paths: Iterable[str]) -> list[FileRecord]:
+    """The size and hash of each of these files."""
     paths = list(paths)
     return [
         FileRecord(path=path, bytes=(folder / path).stat().st_size, sha256=sha256)
@@ -49,4 +52,5 @@ def file_records(folder: Path, paths: Iterable[str]) -> list[FileRecord]:
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
+    """Writes the manifest into its bundle."""
     (folder / MANIFEST_NAME).write_bytes(f"{manifest.model_dump_json(indent=2)}\n".encode())

@@ -1,17 +1,17 @@
 """The pages of a bundle, all generated from its manifest: card, NOTICE, plot and report."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Any
 
 import jinja2
 import yaml
 
-from asrport.client.recognizer import choose_variant
+from asrport.client.manifest import choose_variant
 from asrport.contract.manifest import Manifest
-from asrport.contract.report import ClipResult
-from asrport.contract.variants import VARIANTS
+from asrport.contract.report import ClipResult, Report
+from asrport.heads.catalog import head_for
 from asrport.layouts.catalog import LAYOUTS
 from asrport.validate.gates import drift
 from asrport.validate.metrics import marked_words
@@ -21,7 +21,7 @@ MAX_REPORTED_CLIPS = 500
 
 
 def markdown_text(value: object) -> str:
-    """On one line, with all that Markdown or HTML could act on as character references."""
+    """Text on one line, with all that Markdown or HTML could act on as character references."""
     line = " ".join(str(value).split())
     active = r"[\\`*\[\]<>|#&~$!{}]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|@|^[-+=]"
     active += r"|(?<=\d)[.)](?= )"  # would start a numbered list
@@ -29,11 +29,41 @@ def markdown_text(value: object) -> str:
 
 
 def percent(rate: float | None) -> str:
+    """A rate as the pages show it."""
     return "not measured" if rate is None else f"{rate:.2%}"
 
 
+def _decibels(value: float) -> str:
+    return f"{value:.1f} dB"
+
+
+_GATE_LABELS: dict[str, tuple[str, str, Callable[[float], str]]] = {
+    "drift": ("Drift", "at most", percent),
+    "wer_increase": ("Word error rate above the source's", "at most", percent),
+    "snr_db": ("SNR", "at least", _decibels),
+    "worst_clip_snr_db": ("SNR of the worst clip", "at least", _decibels),
+    "lost_frames": ("Lost frames", "at most", percent),
+}
+
+
 def megabytes(size: int) -> str:
+    """A size in bytes as the pages show it."""
     return f"{size / 1e6:,.0f} MB" if size >= 10**7 else f"{size / 1e6:.2f} MB"
+
+
+def gate_rows(report: Report) -> dict[str, list[str]]:
+    """For each gate's label, every variant's figure with its limit beside it."""
+    rows = {}
+    for figure, (label, side, spell) in _GATE_LABELS.items():
+        cells = []
+        for variant in report.variants.values():
+            gate, value = variant.gates.get(figure), getattr(variant, figure)
+            cell = "not measured" if value is None else spell(value)
+            if gate:
+                cell += f" ({side} {spell(gate.limit)}{', loosened' if gate.loosened else ''})"
+            cells.append(cell)
+        rows[label] = cells
+    return rows
 
 
 def _render(template: str, manifest: Manifest, **context: Any) -> bytes:
@@ -45,26 +75,36 @@ def _render(template: str, manifest: Manifest, **context: Any) -> bytes:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"text": markdown_text, "percent": percent, "megabytes": megabytes}
-    context |= {"manifest": manifest, "report": manifest.validation, "catalog": VARIANTS}
+    environment.filters |= {
+        "text": markdown_text,
+        "percent": percent,
+        "megabytes": megabytes,
+        "gate_rows": gate_rows,
+    }
+    context |= {"manifest": manifest, "report": manifest.validation}
     return environment.get_template(template).render(context).encode(errors="replace")
 
 
 def client_path(manifest: Manifest) -> str:
+    """Where a bundle's own client is."""
     return f"export/{manifest.interface.model.head.kind}.py"
 
 
 def _card_header(manifest: Manifest) -> str:
     settings, kind = manifest.settings, manifest.interface.model.head.kind
+    is_ancestor = settings.base_model not in (None, manifest.source.repo)
+    layout = LAYOUTS.get(settings.layout)
     metadata = {
         "license": settings.license,
         **manifest.source.license_terms,
         "language": list(settings.languages),
-        "base_model": manifest.source.repo,
-        "base_model_relation": manifest.source.repo and "quantized",
+        "base_model": settings.base_model or manifest.source.repo,
+        # A recipe's base model is what a fine-tune started from, and not what was exported.
+        "base_model_relation": "finetune" if is_ancestor else manifest.source.repo and "quantized",
+        "datasets": list(settings.datasets),
         "pipeline_tag": "automatic-speech-recognition",
-        "library_name": LAYOUTS[settings.layout].library_name,
-        "tags": ["onnx", "fastconformer", kind, "asrport"],
+        "library_name": layout and layout.library_name,
+        "tags": list(dict.fromkeys(["onnx", "fastconformer", kind, "asrport", *settings.tags])),
     }
     # In double quotes, YAML escapes every line break, so no value can close the header.
     stated = {key: value for key, value in metadata.items() if value}
@@ -78,6 +118,7 @@ def _card_header(manifest: Manifest) -> str:
 
 
 def card(manifest: Manifest) -> bytes:
+    """The model card, README.md."""
     interface = manifest.interface
     variant = choose_variant(interface, None)
     return _render(
@@ -88,15 +129,17 @@ def card(manifest: Manifest) -> bytes:
         variant=variant,
         graphs=interface.graphs[variant],
         features=asdict(interface.model.features),
-        head=interface.model.head,
+        head=head_for(interface.model.head),
     )
 
 
 def notice(manifest: Manifest, source_notice: str) -> bytes:
+    """The NOTICE file, which ends with the source's own."""
     return _render("NOTICE", manifest, source_notice=source_notice.strip())
 
 
 def demo(manifest: Manifest) -> bytes:
+    """The page that runs the bundle in a browser."""
     return _render("demo.html", manifest)
 
 
@@ -117,9 +160,10 @@ def plot(manifest: Manifest) -> bytes:
     return _render("plot.svg", manifest, panels=[fidelity, speed], sizes=sizes)
 
 
-def report_page(manifest: Manifest, clips: Sequence[ClipResult]) -> bytes:
+def report_page(manifest: Manifest, clips: Sequence[ClipResult] | None) -> bytes:
+    """The validation report. Without `clips` it has totals only."""
     differing = []
-    for clip in clips:
+    for clip in clips or ():
         errors = {name: drift([clip], name) for name in clip.variants}
         marked = {
             name: marked_words(clip.source.text, clip.variants[name].text)
@@ -133,6 +177,6 @@ def report_page(manifest: Manifest, clips: Sequence[ClipResult]) -> bytes:
         "report.html",
         manifest,
         differing=differing[:MAX_REPORTED_CLIPS],
-        differing_count=len(differing),
+        differing_count=None if clips is None else len(differing),
         plot=plot(manifest).decode(),
     )

@@ -4,12 +4,20 @@ import json
 from collections.abc import Sequence
 from difflib import SequenceMatcher
 
+from asrport.contract.graph import Interface
 from asrport.contract.report import ClipResult, Report
+from asrport.heads.catalog import head_for
 
 PREFIX = "parity_full"
 
 
+def belongs_to(interface: Interface) -> bool:
+    """Whether a bundle has parity files."""
+    return bool(interface.fixed_frames) and head_for(interface.model.head).scores_frames
+
+
 def parity_file(report: Report, clips: Sequence[ClipResult], variant: str) -> tuple[str, bytes]:
+    """The name and content of one variant's file."""
     rows, similarities = [], []
     for clip in clips:
         found, source = clip.variants[variant], clip.source

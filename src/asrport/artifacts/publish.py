@@ -1,22 +1,27 @@
 """Pushes a bundle to the Hub in one commit, and checks what arrived."""
 
-import json
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, ModelCard, errors
-from huggingface_hub.hf_api import RepoFile
-from huggingface_hub.utils.sha import git_hash
 
 from asrport.artifacts.integrity import file_faults, require_intact
 from asrport.artifacts.manifest import file_records, read_manifest
 from asrport.artifacts.pages import CARD
-from asrport.contract.graph import MANIFEST_NAME
-from asrport.contract.manifest import FileRecord, Manifest
+from asrport.artifacts.redaction import write_without_clip_text
+from asrport.artifacts.remote import Difference, Upload, difference, remote_files
+from asrport.contract.manifest import Manifest
+from asrport.contract.versions import MANIFEST_NAME
 from asrport.errors import BundleError, HubError, OptionError
-from asrport.hub import hub_errors, is_repo_id, with_retries
-from asrport.progress import SILENT, Progress
+from asrport.support.hub import hub_errors, is_repo_id, with_retries
+from asrport.support.progress import SILENT, Progress
+
+_UNPROVEN = {
+    "failed": "failed a gate",
+    "inconclusive": "was validated on too little speech",
+    "unvalidated": "was never validated",
+}
 
 
 @dataclass(frozen=True)
@@ -56,74 +61,71 @@ def check_destination(repo: str, create_pr: bool = False) -> None:
 def _check_publishable(folder: Path, manifest: Manifest, force: bool) -> None:
     require_intact(folder, file_faults(folder, manifest.files))
     if manifest.status != "passed" and not force:
-        state = "failed a gate" if manifest.status == "failed" else "was never validated"
         raise BundleError(
-            f"{folder} {state}. Run `asrport validate` on it, or pass --force to publish it "
-            "with that warning on its card."
+            f"{folder} {_UNPROVEN[manifest.status]}. Run `asrport validate` on it, or pass "
+            "--force to publish it with that warning on its card."
         )
 
 
-def _is_same(folder: Path, record: FileRecord, remote: RepoFile | None) -> bool:
-    if remote is None or remote.size != record.bytes:
-        return False
-    if remote.lfs:
-        return remote.lfs.sha256 == record.sha256
-    return remote.blob_id == git_hash((folder / record.path).read_bytes())
+def _uploads(folder: Path, manifest: Manifest, scratch: Path) -> dict[str, Upload]:
+    """The files to send, by path: from `scratch` where it has a public form of one."""
+    uploads = {record.path: Upload(record, folder / record.path) for record in manifest.files}
+    for path in [*uploads, MANIFEST_NAME]:
+        place = scratch if (scratch / path).exists() else folder
+        if place is scratch or path == MANIFEST_NAME:
+            uploads[path] = Upload(file_records(place, [path])[0], place / path)
+    return uploads
 
 
-def _remote_files(api: HfApi, repo: str, revision: str | None) -> dict[str, RepoFile]:
-    entries = api.list_repo_tree(repo, recursive=True, revision=revision)
-    return {entry.path: entry for entry in entries if isinstance(entry, RepoFile)}
+@dataclass(frozen=True)
+class _Commit:
+    url: str
+    revision: str | None
+    difference: Difference
 
 
-def _previously_ours(api: HfApi, repo: str, revision: str | None) -> list[str]:
-    with tempfile.TemporaryDirectory() as scratch:
-        path = api.hf_hub_download(repo, MANIFEST_NAME, revision=revision, cache_dir=scratch)
-        try:
-            previous = json.loads(Path(path).read_bytes())
-            return (
-                [str(f["path"]) for f in previous["files"]] if previous["manifest_version"] else []
-            )
-        except (ValueError, KeyError, TypeError):
-            return []  # another tool's manifest: its files are not ours to remove
+def _open_pull_request(api: HfApi, repo: str, title: str) -> tuple[str, str | None] | None:
+    """The address and revision of a pull request that an earlier try has already opened."""
+    for found in api.get_repo_discussions(
+        repo, discussion_type="pull_request", discussion_status="open"
+    ):
+        if found.title == title:
+            return found.url, found.git_reference
+    return None
 
 
-def _commit(
-    api: HfApi, folder: Path, records: list[FileRecord], repo: str, create_pr: bool
-) -> tuple[str, str | None, dict[str, int], list[str]]:
+def _commit(api: HfApi, uploads: dict[str, Upload], repo: str, create_pr: bool) -> _Commit:
     """Starts from what the Hub has now, so running it again finishes an interrupted push."""
     parent = api.model_info(repo).sha
-    remote, paths = _remote_files(api, repo, parent), {record.path for record in records}
-    previous = _previously_ours(api, repo, parent) if MANIFEST_NAME in remote else []
-    removed = sorted(path for path in set(previous) - paths if path in remote)
-    changed = {r.path: r.bytes for r in records if not _is_same(folder, r, remote.get(r.path))}
-    if not changed and not removed:
-        return f"{api.endpoint}/{repo}", parent, {}, []
-    # A card is the exception: a repository made on the website starts with an empty one.
-    theirs = sorted(changed.keys() & remote.keys() - {*previous, MANIFEST_NAME, CARD})
-    if theirs and not create_pr:
+    todo = difference(api, repo, parent, list(uploads.values()))
+    if not todo.changed and not todo.removed:
+        return _Commit(f"{api.endpoint}/{repo}", parent, todo)
+    if todo.foreign and not create_pr:
         raise HubError(
-            f"{repo} has its own {', '.join(theirs)}, which this push would replace. "
-            "Choose another repository, or pass --create-pr."
+            f"{repo} has its own {', '.join(todo.foreign)}, which this push would replace. "
+            "Delete that there, choose another repository, or pass --create-pr."
         )
-    additions = [CommitOperationAdd(path, folder / path) for path in changed]
+    title = f"Upload the ONNX bundle {uploads[MANIFEST_NAME].record.sha256[:12]}"
+    if create_pr and (earlier := _open_pull_request(api, repo, title)):
+        return _Commit(*earlier, todo)
+    additions = [CommitOperationAdd(upload.record.path, upload.file) for upload in todo.changed]
     # The repository's own .gitignore could otherwise drop files that the manifest lists.
     api.preupload_lfs_files(
         repo, additions, create_pr=create_pr, free_memory=False, gitignore_content=""
     )
     commit = api.create_commit(
         repo,
-        [*additions, *(CommitOperationDelete(path, is_folder=False) for path in removed)],
-        commit_message="Upload the ONNX bundle",
+        [*additions, *(CommitOperationDelete(path, is_folder=False) for path in todo.removed)],
+        commit_message=title,
         create_pr=create_pr,
         parent_commit=parent,
     )
-    return commit.pr_url or commit.commit_url, commit.oid, changed, removed
+    return _Commit(commit.pr_url or commit.commit_url, commit.oid, todo)
 
 
-def _check_card(folder: Path) -> None:
+def _check_card(path: Path) -> None:
     """The commit would check it too, but only after the large files are uploaded."""
-    card = ModelCard.load(folder / CARD)
+    card = ModelCard.load(path)
     try:
         card.validate()
     except ValueError as error:
@@ -145,9 +147,23 @@ def _prepare_repo(api: HfApi, repo: str, private: bool, create_pr: bool) -> bool
     if private and not is_private:
         raise HubError(
             f"{repo} is public, and this push is to be private (by --private, or because the "
-            "source is private or gated). Choose another repository, or pass --public."
+            "source is local, private or gated). Choose another repository, or pass --public."
         )
     return is_private
+
+
+def _upload(uploads: dict[str, Upload], repo: str, private: bool, create_pr: bool) -> Push:
+    api = HfApi()
+    with_retries(lambda: _check_card(uploads[CARD].file))
+    is_private = with_retries(lambda: _prepare_repo(api, repo, private, create_pr))
+    commit = with_retries(lambda: _commit(api, uploads, repo, create_pr))
+    remote = with_retries(lambda: remote_files(api, repo, commit.revision))
+    if wrong := [path for path, upload in uploads.items() if not upload.matches(remote.get(path))]:
+        raise HubError(
+            f"After the push, {repo} has the wrong hash for {', '.join(wrong)}. Push again."
+        )
+    sent = {upload.record.path: upload.record.bytes for upload in commit.difference.changed}
+    return Push(commit.url, sent, commit.difference.removed, is_private)
 
 
 def push_bundle(
@@ -158,29 +174,27 @@ def push_bundle(
     create_pr: bool = False,
     dry_run: bool = False,
     force: bool = False,
+    with_clip_text: bool = False,
     progress: Progress = SILENT,
 ) -> Push:
-    """Uploads the manifest's files. By default a private or gated source stays private."""
+    """Uploads the manifest's files in one commit.
+
+    A new repository is private unless the source is a public one, or `private` is False. The names
+    and text of your own validation clips stay behind unless `with_clip_text` is set.
+    """
     _check_name(repo)
     folder = Path(bundle).expanduser()
     manifest = read_manifest(folder)
     with progress.step("Checking the files"):
         _check_publishable(folder, manifest, force)
-    records = [*manifest.files, *file_records(folder, [MANIFEST_NAME])]
-    wanted_private = manifest.source.restricted if private is None else private
-    if dry_run:
-        return Push(None, {record.path: record.bytes for record in records}, [], wanted_private)
-    check_destination(repo, create_pr)
-    api = HfApi()
-    with hub_errors(f"push to {repo}"), progress.step(f"Uploading to {repo}"):
-        with_retries(lambda: _check_card(folder))
-        is_private = with_retries(lambda: _prepare_repo(api, repo, wanted_private, create_pr))
-        url, commit, changed, removed = with_retries(
-            lambda: _commit(api, folder, records, repo, create_pr)
-        )
-        remote = with_retries(lambda: _remote_files(api, repo, commit))
-    if wrong := [r.path for r in records if not _is_same(folder, r, remote.get(r.path))]:
-        raise HubError(
-            f"After the push, {repo} has the wrong hash for {', '.join(wrong)}. Push again."
-        )
-    return Push(url, changed, removed, is_private)
+    if private is None:
+        private = manifest.source.repo is None or manifest.source.restricted
+    with tempfile.TemporaryDirectory() as scratch:
+        if not with_clip_text:
+            write_without_clip_text(folder, manifest, Path(scratch))
+        uploads = _uploads(folder, manifest, Path(scratch))
+        if dry_run:
+            return Push(None, {path: u.record.bytes for path, u in uploads.items()}, [], private)
+        check_destination(repo, create_pr)
+        with hub_errors(f"push to {repo}"), progress.step(f"Uploading to {repo}"):
+            return _upload(uploads, repo, private, create_pr)

@@ -10,13 +10,12 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from asrport.artifacts.manifest import files_in, read_manifest
-from asrport.contract.graph import MANIFEST_NAME
-from asrport.digests import file_sha256
+from asrport.contract.versions import MANIFEST_NAME
 from asrport.errors import BundleError
+from asrport.support.digests import files_sha256
 
-# A listed file of text that the user has edited is kept under this suffix.
+# A listed file that the user has edited is kept under this suffix.
 EDITED_SUFFIX = ".edited"
-_EDITABLE = (".md", ".json", ".toml", ".txt", ".py", ".html", "NOTICE")
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
@@ -25,6 +24,7 @@ def _beside(target: Path, purpose: str) -> Path:
 
 
 def failed_path(target: Path) -> Path:
+    """Where a build goes if it fails validation."""
     return target.with_name(f"{target.name}.failed")
 
 
@@ -40,6 +40,7 @@ def _check_replaceable(target: Path) -> None:
 
 
 def link_or_copy(source: Path, target: Path) -> None:
+    """Gives a file a second name, or a copy where that cannot be done."""
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
         os.link(source, target, follow_symlinks=False)
@@ -50,12 +51,12 @@ def link_or_copy(source: Path, target: Path) -> None:
 def _carry_over(old: Path, new: Path) -> None:
     """Brings along the user's own files and edits."""
     listed = {record.path: record.sha256 for record in read_manifest(old).files}
+    present = [name for name in listed if (old / name).is_file()]
+    hashes = dict(zip(present, files_sha256(old / name for name in present), strict=True))
+    edited = {name for name in present if hashes[name] != listed[name]}
     for name in files_in(old):
         source = old / name
-        ours = name == MANIFEST_NAME or name in listed
-        if name in listed and name.endswith(_EDITABLE) and source.is_file():
-            ours = file_sha256(source) == listed[name]
-        if not ours:
+        if name in edited or name not in (*listed, MANIFEST_NAME):
             while name in listed or os.path.lexists(new / name):
                 name += EDITED_SUFFIX
             link_or_copy(source, new / name)
@@ -86,15 +87,31 @@ def _recover(target: Path) -> None:
             previous.rename(target)
 
 
+def _copy_modes(old: Path, new: Path) -> None:
+    """Whatever the user has closed to others stays closed."""
+    for path in (new, *new.rglob("*")):
+        before = old / path.relative_to(new)
+        if (
+            before.exists()
+            and not (before.is_symlink() or path.is_symlink())
+            and before.is_dir() == path.is_dir()
+        ):
+            shutil.copymode(before, path)
+
+
 class Staging:
+    """The `folder` in which the bundle for `target` is built."""
+
     def __init__(self, target: Path) -> None:
         self.target, self.folder = target, _beside(target, "building")
 
     def commit(self, target: Path) -> None:
+        """Puts the folder in the place of `target`, with the user's own files from there."""
         _check_replaceable(target)
         _flush(self.folder)
         if (target / MANIFEST_NAME).exists():
             _carry_over(target, self.folder)
+        _copy_modes(target if target.exists() else self.target, self.folder)
         if not target.exists():
             self.folder.rename(target)
         elif not _exchange(self.folder, target):
@@ -104,6 +121,7 @@ class Staging:
 
 
 def require_space(folder: Path, needed_bytes: int) -> None:
+    """Raises BundleError unless the folder's disk has this much free."""
     if (free := shutil.disk_usage(folder).free) < needed_bytes:
         raise BundleError(
             f"This export needs about {needed_bytes / 1e9:.2f} GB of disk space in "
@@ -132,6 +150,7 @@ def staging(target: Path) -> Iterator[Staging]:
             _check_replaceable(place)
         shutil.rmtree(stage.folder, ignore_errors=True)
         stage.folder.mkdir()
+        _copy_modes(target, stage.folder)
         try:
             yield stage
         finally:

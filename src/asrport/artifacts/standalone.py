@@ -1,12 +1,12 @@
 """Joins the client's modules into the one script that a bundle ships."""
 
 import ast
-from pathlib import Path
 
-_PACKAGE = Path(__file__).parents[1]
+from asrport.support.fingerprints import PACKAGE_FOLDER
+
 _HEADER = '''"""Transcribes audio with this bundle: python {name} BUNDLE AUDIO... [--variant NAME]
 
-Needs: pip install numpy onnxruntime soundfile soxr (and av, for MP3 and M4A).
+Needs Python 3.14, and: pip install numpy onnxruntime soundfile soxr (and av, for MP3 and M4A).
 This is asrport's own client, which validation ran, joined into one file. Licence: Apache-2.0.
 """
 '''
@@ -14,7 +14,7 @@ This is asrport's own client, which validation ran, joined into one file. Licenc
 
 def _collect(module: str, imports: set[str], bodies: dict[str, str]) -> None:
     """Adds a module's code after that of the modules that it imports."""
-    source = _PACKAGE.joinpath(*module.split(".")[1:]).with_suffix(".py").read_text("utf-8")
+    source = PACKAGE_FOLDER.joinpath(*module.split(".")[1:]).with_suffix(".py").read_text("utf-8")
     statements = [s for s in ast.parse(source).body if isinstance(s, ast.Import | ast.ImportFrom)]
     for statement in statements:
         needed = getattr(statement, "module", "")
@@ -27,6 +27,7 @@ def _collect(module: str, imports: set[str], bodies: dict[str, str]) -> None:
 
 
 def client_script(name: str) -> bytes:
+    """The script, whose help calls it `name`."""
     imports: set[str] = set()
     bodies: dict[str, str] = {}
     _collect("asrport.client.script", imports, bodies)

@@ -6,23 +6,24 @@ import click
 
 import asrport
 from asrport.cli import options
+from asrport.cli.terminal import echo
 
 if TYPE_CHECKING:
     from asrport.artifacts.publish import Push
 
 
-def print_push(result: "Push", create_pr: bool) -> None:
+def print_push(result: Push, create_pr: bool) -> None:
     for path, size in result.uploaded.items():
-        click.echo(f"{size:>14,}  {path}")
+        echo(f"{size:>14,}  {path}")
     for path in result.removed:
-        click.echo(f"{'removed':>14}  {path}")
+        echo(f"{'removed':>14}  {path}")
     access = "private" if result.private else "public"
     if result.url is None:
-        click.echo(f"Dry run: these {len(result.uploaded)} files would be {access}.")
+        echo(f"Dry run: these {len(result.uploaded)} files would go to a {access} repository.")
     else:
         state = "Opened a pull request" if create_pr else "Pushed"
         state = state if result.uploaded or result.removed else "Already up to date"
-        click.echo(f"{state} ({access}), hashes checked: {result.url}")
+        echo(f"{state} ({access}), hashes checked: {result.url}")
 
 
 @click.command()
@@ -49,7 +50,7 @@ def verify(bundle: str, quick: bool) -> None:
     from asrport.cli.display import screen_progress
 
     manifest = asrport.verify_bundle(bundle, quick=quick, progress=screen_progress()).manifest
-    click.echo(f"{bundle}: all {len(manifest.files)} files are intact. Status: {manifest.status}.")
+    echo(f"{bundle}: all {len(manifest.files)} files are intact. Status: {manifest.status}.")
 
 
 @click.command()

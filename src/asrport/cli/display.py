@@ -5,14 +5,14 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-import click
 from rich import box
 from rich import progress as bars
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from asrport.progress import Progress
+from asrport.cli.terminal import as_text, echo
+from asrport.support.progress import Progress
 
 
 class LineProgress(Progress):
@@ -22,7 +22,7 @@ class LineProgress(Progress):
         yield lambda done: None
 
     def note(self, text: str) -> None:
-        click.echo(text, err=True)
+        echo(text, err=True)
 
 
 class BarProgress(LineProgress):
@@ -34,7 +34,7 @@ class BarProgress(LineProgress):
             yield lambda done: None
             return
         with bar_display() as display:
-            task = display.add_task(label, total=total)
+            task = display.add_task(as_text(label), total=total)
             yield lambda done: display.update(task, completed=done)
         self.note(f"{label} ({time.perf_counter() - started:.0f} s)")
 
@@ -59,5 +59,5 @@ def screen_progress() -> Progress:
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     table = Table(*header, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for row in rows:
-        table.add_row(*(Text(str(cell)) for cell in row))
+        table.add_row(*(Text(as_text(str(cell))) for cell in row))
     Console(width=None if sys.stdout.isatty() else 200).print(table)

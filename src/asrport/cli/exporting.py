@@ -10,9 +10,10 @@ import click
 import asrport
 from asrport.cli import options
 from asrport.cli.bundles import print_push
-from asrport.contract.variants import VARIANTS
+from asrport.cli.terminal import echo
 from asrport.errors import GateError
-from asrport.layouts import LAYOUT_NAMES
+from asrport.support.extras import require_extra
+from asrport.variants.catalog import VARIANTS
 
 
 def _print_variants(folder: Path) -> None:
@@ -28,7 +29,10 @@ def _print_variants(folder: Path) -> None:
             found = report.variants[name]
             row += [f"{found.exact}/{report.clips}", f"{found.same_tokens}/{report.clips}"]
             row += [percent(found.drift), percent(found.wer), f"{found.snr_db:.0f} dB"]
-            row += [f"{found.times_real_time:.0f}x", "FAILED" if found.failures else "passed"]
+            row += [
+                f"{found.times_real_time:.0f}x",
+                "FAILED" if found.failures else "unsure" if report.shortfalls else "passed",
+            ]
         rows.append(row)
     header = ["Variant", "Size", "Exact", "Tokens", "Drift", "WER", "SNR", "Speed", "Gates"]
     print_table(header[: len(rows[0])], rows)
@@ -36,16 +40,19 @@ def _print_variants(folder: Path) -> None:
         cause = (
             "the clips have no scripts"
             if report.judged_clips
-            else "the source cannot transcribe these clips, or their scripts are not theirs"
+            else "the source is unsure of these clips"
         )
         source = "" if manifest.source.repo else " --source SOURCE"
-        click.echo(
+        echo(
             f"Accuracy was not measured: {cause}. With clips and scripts that suit the model, "
             f"run `asrport validate {shlex.quote(str(folder))} --clips CLIPS{source}`."
         )
     elif report:
-        click.echo(f"The source's own WER is {percent(report.source_wer)}, on {report.clip_set}.")
-    click.echo(f"{folder}: {'not validated' if report is None else manifest.status}")
+        echo(f"The source's own WER is {percent(report.source_wer)}, on {report.clip_set}.")
+    if report and not report.all_failures:
+        for shortfall in report.shortfalls:
+            echo(f"Too little evidence: {shortfall}.")
+    echo(f"{folder}: {'not validated' if report is None else manifest.status}")
 
 
 def _with_table(run: Callable[[], Any]) -> Path:
@@ -65,12 +72,14 @@ def _with_table(run: Callable[[], Any]) -> Path:
     "--variants", metavar="LIST", help=f"Of {','.join(VARIANTS)}, or all. Default: fp32,q8."
 )
 @click.option("--decoder", type=click.Choice(["fp32", "q8"]), help="In the quantized variants.")
-@click.option("--layout", metavar="NAME", help=f"One of {', '.join(LAYOUT_NAMES)}.")
+@click.option("--layout", metavar="NAME", help="The runtime to write for. `inspect` lists them.")
 @options.checkpoint
 @click.option("--fixed-frames", type=int, metavar="N", help="Fix the number of feature frames.")
 @click.option("--batch-size", type=int, metavar="N", help="Fix the batch size.")
-@click.option("--skip-padding", is_flag=True, default=None, help="Compute only the valid frames.")
-@click.option("--streaming", is_flag=True, default=None, help="Export a chunk graph with caches.")
+@click.option(
+    "--skip-padding/--no-skip-padding", default=None, help="Compute only the valid frames."
+)
+@click.option("--streaming/--no-streaming", default=None, help="Export a chunk graph with caches.")
 @click.option(
     "--max-shard-size",
     "max_shard_bytes",
@@ -78,18 +87,17 @@ def _with_table(run: Callable[[], Any]) -> Path:
     metavar="SIZE",
     help="Default: 2GB.",
 )
-@click.option("--demo", is_flag=True, default=None, help="Add a page that runs it in a browser.")
+@click.option("--demo/--no-demo", default=None, help="Add a page that runs it in a browser.")
 @options.clips
 @click.option("--calibration", metavar="PATH", help="Calibrate on these clips.")
 @click.option("--validate/--no-validate", default=True, help="Default: validate.")
+@click.option("--replace", is_flag=True, help="Do not keep the variants that FOLDER has.")
 @click.option("--push", metavar="OWNER/NAME", help="Then push the bundle to the Hub.")
 @options.visibility
-def export(
-    model: str, push: str | None, private: bool | None, create_pr: bool, **settings: Any
-) -> None:
+def export(model: str, push: str | None, **settings: Any) -> None:
     """Export a model to a validated bundle.
 
-    SOURCE is a recipe's name, a recipe file, a Hub id, a folder or a .nemo file.
+    SOURCE is a recipe's name, a recipe file, a Hub id, a folder, or a .nemo or .ckpt file.
     """
     from asrport.cli.display import screen_progress
     from asrport.recipes.resolve import RecipeOptions, resolve_recipe
@@ -98,20 +106,21 @@ def export(
     recipe = resolve_recipe(
         model, **{name: settings.pop(name) for name in RecipeOptions.__annotations__}
     )
-    if not push and (private is not None or create_pr):
-        raise click.UsageError("--private, --public and --create-pr need --push.")
+    pushing = {name: settings.pop(name) for name in ("private", "create_pr", "with_clip_text")}
+    create_pr = pushing["create_pr"]
+    if not push and (pushing["private"] is not None or any(pushing.values())):
+        raise click.UsageError("--private, --public, --create-pr and --with-clip-text need --push.")
     if not settings["validate"] and (push or settings["clips"]):
         raise click.UsageError("--push and --clips need validation: drop --no-validate.")
     if push:
         from asrport.artifacts.publish import check_destination
 
         check_destination(push, create_pr)
+    require_extra("export", "`asrport export`")
     progress = screen_progress()
     folder = _with_table(lambda: asrport.export_model(recipe, progress=progress, **settings))
     if push:
-        result = asrport.push_bundle(
-            folder, push, private=private, create_pr=create_pr, progress=progress
-        )
+        result = asrport.push_bundle(folder, push, progress=progress, **pushing)
         print_push(result, create_pr)
 
 
@@ -119,11 +128,13 @@ def export(
 @click.argument("bundle")
 @options.clips
 @options.source
+@options.tokenizer
 @options.trust
 def validate(bundle: str, **settings: Any) -> None:
     """Validate a bundle again, and update its card and status."""
     from asrport.cli.display import screen_progress
 
+    require_extra("export", "`asrport validate`")
     _with_table(lambda: asrport.validate_bundle(bundle, progress=screen_progress(), **settings))
 
 
@@ -132,6 +143,7 @@ def validate(bundle: str, **settings: Any) -> None:
 @options.checkpoint
 def inspect(model: str, **settings: Any) -> None:
     """Say what a checkpoint is, and what can be made from it."""
+    require_extra("export", "`asrport inspect`")
     found = asrport.inspect_source(model, **settings)
     features, encoder, head = found.spec.features, found.spec.encoder, found.spec.head
     facts = {
@@ -140,8 +152,8 @@ def inspect(model: str, **settings: Any) -> None:
         "Tokens": f"{head.classes}, with the blank at {head.blank_id}",
         "Durations": ", ".join(map(str, head.durations)),
         "Encoder": f"{encoder.layers} layers of width {encoder.width}, {encoder.heads} heads, "
-        f"{encoder.conv_norm}, {'causal ' * encoder.causal_subsampling}{encoder.subsampling} "
-        f"x{encoder.subsampling_factor}",
+        f"{encoder.conv_norm}, {'causal ' if encoder.causal_subsampling else ''}"
+        f"{encoder.subsampling} x{encoder.subsampling_factor}",
         "Contexts": "  ".join(
             "full" if pair == (-1, -1) else "{},{}".format(*pair) for pair in found.contexts
         ),
@@ -154,7 +166,7 @@ def inspect(model: str, **settings: Any) -> None:
     }
     for label, fact in facts.items():
         if fact:
-            click.echo(f"{label:26}{fact}")
+            echo(f"{label:26}{fact}")
 
 
 @click.command()
@@ -170,8 +182,8 @@ def recipes() -> None:
 @click.argument("action", type=click.Choice(["list", "clear"]), default="list")
 def cache(action: str) -> None:
     """List or clear the cache of finished steps."""
-    from asrport.cache import cache_folder, limit_bytes
     from asrport.cli.display import print_table
+    from asrport.support.cache import cache_folder, limit_bytes
 
     if action == "clear" and not asrport.trim_cache():
         raise click.ClickException("An export is using the cache. Clear it when that has ended.")
@@ -180,9 +192,7 @@ def cache(action: str) -> None:
             ["Step", "Size"], ((entry.kind, f"{entry.bytes / 1e6:,.1f} MB") for entry in entries)
         )
     used = sum(entry.bytes for entry in entries)
-    click.echo(
-        f"{cache_folder()}: {used / 1e9:.2f} of {limit_bytes() / 1e9:g} GB (ASRPORT_CACHE_GB)"
-    )
+    echo(f"{cache_folder()}: {used / 1e9:.2f} of {limit_bytes() / 1e9:g} GB (ASRPORT_CACHE_GB)")
 
 
 COMMANDS = (export, validate, inspect, recipes, cache)

@@ -32,6 +32,9 @@ def byte_size(text: str) -> int:
 
 
 source = click.option("--source", metavar="PATH|REPO", help="Use this copy of the source.")
+tokenizer = click.option(
+    "--tokenizer", metavar="PATH", help="For a .ckpt: its tokenizer.model, or a .nemo that has it."
+)
 trust = click.option(
     "--trust-remote-code", is_flag=True, help="Run a source's own code at an unpinned commit."
 )
@@ -42,8 +45,9 @@ clips = click.option(
 )
 checkpoint = together(
     source,
+    tokenizer,
     click.option("--rev", metavar="REVISION", help="A Hub commit, branch or tag."),
-    click.option("--head", type=click.Choice(["ctc", "transducer"]), help="For a hybrid model."),
+    click.option("--head", metavar="NAME", help="Of a hybrid model: transducer or ctc."),
     click.option("--context", type=context_pair, metavar="LEFT,RIGHT", help="A trained context."),
     trust,
 )
@@ -51,9 +55,10 @@ visibility = together(
     click.option(
         "--private/--public",
         default=None,
-        help="Default: public, unless the source is private or gated.",
+        help="Default: private, unless the source is a public repository.",
     ),
     click.option("--create-pr", is_flag=True, help="Open a pull request instead of committing."),
+    click.option("--with-clip-text", is_flag=True, help="Publish your clips' names and text too."),
 )
 runtime = together(
     click.option("--provider", default="CPU", help="An onnxruntime provider. Default: CPU."),

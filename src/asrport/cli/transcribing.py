@@ -12,12 +12,13 @@ import click
 
 import asrport
 from asrport.cli import options
+from asrport.cli.terminal import as_text, echo
 from asrport.errors import AudioError
 
 if TYPE_CHECKING:
     from asrport.client.text import Transcript
 
-_FORMATS: dict[str, Callable[[str, "Transcript"], str]] = {
+_FORMATS: dict[str, Callable[[str, Transcript], str]] = {
     "text": lambda name, found: f"{found.text}\n",
     "json": lambda name, found: (
         json.dumps({"file": name, "text": found.text, **asdict(found)}, ensure_ascii=False) + "\n"
@@ -39,7 +40,7 @@ def _standard_input(rate: int) -> Iterator[tuple[Any, int]]:
         yield np.frombuffer(data, "<i2", len(data) // 2)[:, None] / np.float32(32768), rate
 
 
-def _follow_input(recognizer: "asrport.Recognizer", rate: int | None, live: bool) -> "Transcript":
+def _follow_input(recognizer: asrport.Recognizer, rate: int | None, live: bool) -> Transcript:
     """With `live`, words are printed as they come, and are not kept."""
     from asrport.client.audio import mono_blocks
     from asrport.client.text import Transcript, join_words
@@ -50,7 +51,7 @@ def _follow_input(recognizer: "asrport.Recognizer", rate: int | None, live: bool
         if not live:
             words += fresh
         elif fresh:
-            click.echo(gap * (not fresh[0].joined) + join_words(fresh), nl=False)
+            echo(gap * (not fresh[0].joined) + join_words(fresh), nl=False)
             gap = " "
     return Transcript(tuple(words), seconds)
 
@@ -61,9 +62,13 @@ def _output_paths(audio: tuple[str, ...], folder: Path, form: str) -> dict[str, 
         name: folder / f"{'stdin' if name == '-' else Path(name).stem}.{suffix}" for name in audio
     }
     if shared := [path for path, count in Counter(paths.values()).items() if count > 1]:
-        raise click.UsageError(f"Two audio files would both be written to {shared[0]}.")
+        raise click.UsageError(
+            f"Two audio files would both be written to {as_text(str(shared[0]))}."
+        )
     if taken := [path for path in paths.values() if path.exists()]:
-        raise click.UsageError(f"{taken[0]} exists. Move it, or choose another --out-dir.")
+        raise click.UsageError(
+            f"{as_text(str(taken[0]))} exists. Move it, or choose another --out-dir."
+        )
     folder.mkdir(parents=True, exist_ok=True)
     return paths
 
@@ -110,22 +115,22 @@ def transcribe(
             else:
                 with bar_display(disable=not sys.stderr.isatty()) as display:
                     task = display.add_task(
-                        name, total=len(audio) if audio[1:] else None, completed=number
+                        as_text(name), total=len(audio) if audio[1:] else None, completed=number
                     )
 
                     def show(seconds: float) -> None:
-                        display.update(task, description=f"{name}, {seconds:.0f} s")  # noqa: B023
+                        display.update(task, description=f"{as_text(name)}, {seconds:.0f} s")  # noqa: B023
 
                     found = recognizer.transcribe(name, on_progress=show)
         except AudioError as error:
-            click.echo(f"Error: {error}", err=True)
+            echo(f"Error: {error}", err=True)
             failures += 1
             if form == "text" and audio[1:] and not paths:
-                click.echo()  # line N stays the text of file N
+                echo()  # line N stays the text of file N
             continue
         if paths:
             paths[name].write_text(_FORMATS[form](name, found), "utf-8", errors="replace")
         else:
-            click.echo(_FORMATS[form](name, found), nl=False)
+            echo(_FORMATS[form](name, found), nl=False)
     if failures:
         sys.exit(1)

@@ -58,7 +58,7 @@ def _ffmpeg_blocks(path: Path, offset_seconds: float) -> Iterator[tuple[Array, i
     try:
         with (
             path.open("rb") as file,
-            av.open(file, "r", container_options=options, metadata_errors="ignore") as container,
+            av.open(file, "r", container_options=options) as container,
         ):
             start = (container.start_time or 0) / av.time_base + offset_seconds
             if offset_seconds > WARM_UP_SECONDS:
@@ -67,7 +67,7 @@ def _ffmpeg_blocks(path: Path, offset_seconds: float) -> Iterator[tuple[Array, i
             for frame in _ffmpeg_frames(container, remaining):
                 early = round((start - frame.time) * frame.sample_rate) if offset_seconds else 0
                 yield frame.to_ndarray().T[max(0, early) :], frame.sample_rate
-    except (av.FFmpegError, IndexError):
+    except av.FFmpegError, IndexError:
         raise AudioError("it is corrupt, or is not WAV, FLAC, MP3, Ogg, Opus or M4A") from None
 
 

@@ -9,6 +9,8 @@ import onnxruntime
 from asrport.contract.graph import GraphSpec, Interface, Port
 from asrport.contract.weights import Array, Tensors
 from asrport.errors import BundleError, OptionError
+from asrport.heads.catalog import head_for
+from asrport.heads.head import Decoded
 
 CPU_PROVIDER = "CPUExecutionProvider"
 
@@ -21,11 +23,13 @@ def _provider_name(wanted: str) -> str:
     raise OptionError(f"This onnxruntime has no provider {wanted}. It has: {', '.join(available)}.")
 
 
-def zeros_for(port: Port, batch: int) -> Array:
+def _zeros_for(port: Port, batch: int) -> Array:
     return np.zeros([size if isinstance(size, int) else batch for size in port.shape], port.dtype)
 
 
 class Graph:
+    """One ONNX file in an onnxruntime session. Call it with tensors by role."""
+
     def __init__(self, folder: Path, spec: GraphSpec, provider: str, threads: int | None) -> None:
         self.spec, provider = spec, _provider_name(provider)
         self.inputs = {port.role: port for port in spec.inputs}
@@ -67,7 +71,7 @@ class Engine:
         provider: str = CPU_PROVIDER,
         threads: int | None = None,
     ) -> None:
-        self.interface, self.head = interface, interface.model.head
+        self.interface, self.head = interface, head_for(interface.model.head)
         self.graphs = {
             spec.role: Graph(folder, spec, provider, threads) for spec in interface.graphs[variant]
         }
@@ -100,30 +104,21 @@ class Engine:
         scores = out["encoded"] if "encoded" in out else out["log_probs"]
         return [scores[row, : out["encoded_lengths"][row]] for row in range(len(batch))], out
 
-    def first_state(self) -> Tensors:
-        ports = (self.graphs.get("decoder") or self.graphs["decoder_joint"]).inputs
-        state = {role: zeros_for(ports[role], 1) for role in ("hidden", "cell")}
-        return state | {"token": np.array([[self.head.blank_id]]), "token_count": np.ones(1, int)}
+    def recognize(
+        self, features: Array, valid_frames: int, as_source: bool = False
+    ) -> tuple[Array, Decoded]:
+        """One clip's valid encoder frames and their greedy decoding. features: [frames, mels].
 
-    def step(self, frame: Array, state: Tensors) -> tuple[Array, Array, Tensors]:
-        """Token logits, duration logits, and the state to go on from if a token is emitted."""
-        feed = {"frame": frame[None, None]}
-        if "joiner" in self.graphs:
-            if "prediction" not in state:
-                state |= self.graphs["decoder"](state)
-            out = state | self.graphs["joiner"](state | feed)
+        With `as_source`, decoding stops early wherever the source's own loop would.
+        """
+        if self.interface.streaming:
+            encoded = ChunkEncoder(self).feed(features[:valid_frames], last=True)
         else:
-            out = self.graphs["decoder_joint"](state | feed)
-        following = {
-            "hidden": out["next_hidden"],
-            "cell": out["next_cell"],
-            "token_count": state["token_count"],
-        }
-        if "joint_logits" in out:
-            logits = out["joint_logits"].ravel()
-            return logits[: self.head.classes], logits[self.head.classes :], following
-        durations = out["duration_logits"][0] if self.head.durations else frame[:0]
-        return out["token_logits"][0], durations, following
+            (encoded,), _ = self.run_encoder([(features, valid_frames)])
+        clip_frames = self.interface.model.encoder.subsampled(len(features)) if as_source else None
+        decoder = self.head.open_decoder(self.graphs, clip_frames)
+        decoder.feed(encoded)
+        return encoded, decoder.decoded
 
 
 class ChunkEncoder:
@@ -133,14 +128,15 @@ class ChunkEncoder:
         assert engine.interface.streaming
         self.engine, self.spec = engine, engine.interface.streaming
         ports = engine.encoder.inputs
-        self.caches = {role: zeros_for(ports[role], 1) for role in ports if "cache" in role}
+        self.caches = {role: _zeros_for(ports[role], 1) for role in ports if "cache" in role}
         mel_bins = engine.interface.model.features.mel_bins
         self.pending = np.zeros((self.spec.lead_frames, mel_bins), np.float32)
 
     def feed(self, features: Array, last: bool = False) -> Array:
+        """Takes the next features [frames, mels]; returns the encoder frames that they complete."""
         window, shift = self.spec.window_frames, self.spec.shift_frames
         self.pending = np.concatenate([self.pending, features])
-        chunks = [np.zeros((0, self.engine.head.encoded_width), np.float32)]
+        chunks = [np.zeros((0, self.engine.head.spec.encoded_width), np.float32)]
         # At the end, a short window is run as long as it has frames that no window has seen.
         while len(self.pending) >= (window - shift + 1 if last else window):
             piece = self.pending[:window]

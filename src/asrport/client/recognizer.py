@@ -1,72 +1,19 @@
 """Audio in, words out."""
 
-import json
 import os
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path, PurePosixPath
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 
 from asrport.client.audio import array_blocks, file_blocks
-from asrport.client.decoding import open_decoder, recognize_features
 from asrport.client.features import FrontEnd, MelStream
 from asrport.client.graphs import CPU_PROVIDER, ChunkEncoder, Engine
+from asrport.client.manifest import choose_variant, read_interface, warn_if_failed
 from asrport.client.segments import SEGMENT_SECONDS, split_at_pauses, window_samples
 from asrport.client.text import Speller, Transcript, Word
-from asrport.contract.graph import MANIFEST_NAME, MANIFEST_VERSION, Interface
 from asrport.contract.weights import Array
 from asrport.errors import BundleError, OptionError
-
-MAX_MANIFEST_BYTES = 16 * 10**6
-
-
-def read_manifest_json(folder: Path) -> dict[str, Any]:
-    path = folder / MANIFEST_NAME
-    if not path.is_file():
-        raise BundleError(f"{folder} is not a bundle: it has no {MANIFEST_NAME}.")
-    if path.stat().st_size > MAX_MANIFEST_BYTES:
-        raise BundleError(f"{path} is over the limit of {MAX_MANIFEST_BYTES // 10**6} MB.")
-    try:
-        manifest: dict[str, Any] = json.loads(path.read_bytes())
-        is_newer = manifest["manifest_version"] > MANIFEST_VERSION
-    except (ValueError, KeyError, TypeError, RecursionError):
-        raise BundleError(f"{path} is damaged, or was not written by asrport.") from None
-    if is_newer:
-        raise BundleError(
-            f"{path} has version {manifest['manifest_version']}, and this asrport reads up to "
-            f"{MANIFEST_VERSION}. Upgrade asrport."
-        )
-    return manifest
-
-
-def is_inside_bundle(path: str) -> bool:
-    parts = PurePosixPath(path).parts
-    plain = bool(parts) and "/".join(parts) == path and parts[0] != "/" and ".." not in parts
-    return plain and not set(path) & set("\\:\0")
-
-
-def read_interface(folder: Path) -> Interface:
-    try:
-        interface = Interface.from_json(read_manifest_json(folder)["interface"])
-        graphs = [graph.path for graphs in interface.graphs.values() for graph in graphs]
-        inside = all(map(is_inside_bundle, [interface.vocabulary_path, *graphs]))
-    except (KeyError, TypeError, AttributeError):
-        raise BundleError(f"{folder / MANIFEST_NAME} is damaged.") from None
-    if not inside:
-        raise BundleError(f"{folder / MANIFEST_NAME} names a file outside the bundle.")
-    return interface
-
-
-def choose_variant(interface: Interface, variant: str | None) -> str:
-    # On a CPU, q8 is the fastest and fp16 arithmetic the slowest.
-    ranked = sorted(interface.graphs, key=lambda name: (name != "q8", name.endswith("16")))
-    variant = variant or next(iter(ranked), "")
-    if variant not in interface.graphs:
-        raise OptionError(
-            f"The bundle has no variant {variant}. It has: {', '.join(interface.graphs)}."
-        )
-    return variant
 
 
 class BundleRecognizer:
@@ -80,7 +27,8 @@ class BundleRecognizer:
         threads: int | None = None,
     ) -> None:
         self.interface = interface = read_interface(folder)
-        self.variant = choose_variant(interface, variant)
+        self.variant = choose_variant(interface, variant, provider)
+        warn_if_failed(folder)
         self.sample_rate = interface.model.features.sample_rate
         try:
             self.front_end = FrontEnd.from_bundle(folder, interface.model.features)
@@ -128,10 +76,10 @@ class BundleRecognizer:
             emissions = []
             # One frame cannot be normalised, and a constant signal has nothing in it.
             if valid > 1 and np.ptp(piece) > 0:
-                emissions = recognize_features(self.engine, features, valid)[1].emissions
+                emissions = self.engine.recognize(features, valid)[1].emissions
             yield self.speller.words(self.speller.group(emissions), start, done / rate), done / rate
 
-    def stream(self) -> "Stream":
+    def stream(self) -> Stream:
         if not self.interface.streaming:
             raise OptionError("This bundle does not stream. Export the model with --streaming.")
         return Stream(self)
@@ -143,7 +91,7 @@ class Stream:
     def __init__(self, recognizer: BundleRecognizer) -> None:
         self._speller, self._rate = recognizer.speller, recognizer.sample_rate
         self._mel, self._encoder = MelStream(recognizer.front_end), ChunkEncoder(recognizer.engine)
-        self._decoder = open_decoder(recognizer.engine, None)
+        self._decoder = recognizer.engine.head.open_decoder(recognizer.engine.graphs)
         self._samples, self._finished = 0, False
 
     @property

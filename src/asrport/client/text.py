@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from asrport.client.decoding import Emission
 from asrport.contract.graph import Interface
+from asrport.heads.head import Emission
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,22 @@
 """What a bundle's graphs take and give. One declaration drives export, client and card."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Self
 
 from asrport.contract.model import EncoderSpec, FeatureSpec, HeadSpec, ModelSpec
 
-MANIFEST_NAME = "export_manifest.json"
-MANIFEST_VERSION = 1
+F32, I32, I64 = "float32", "int32", "int64"
 MEL_FILTERS_PATH = "fixture/mel_filters.npy"
 WINDOW_PATH = "fixture/window.npy"
 OPSET, IR_VERSION = 18, 10
 # Encoder frames at the start of a streaming window that only give the subsampling its context.
 LEAD_FRAMES = 2
+
+
+def _from_known_keys[Data](kind: type[Data], data: dict[str, Any]) -> Data:
+    """Builds a dataclass, passing over keys that a later release has added."""
+    known = {field.name for field in fields(kind)}  # type: ignore[arg-type]
+    return kind(**{key: value for key, value in data.items() if key in known})
 
 
 @dataclass(frozen=True)
@@ -31,7 +36,7 @@ class Port:
 
 @dataclass(frozen=True)
 class GraphSpec:
-    """`role` is encoder, decoder_joint, decoder, joiner or preprocessor."""
+    """One ONNX file. `role` is encoder, decoder_joint, decoder, joiner or preprocessor."""
 
     role: str
     path: str
@@ -40,13 +45,20 @@ class GraphSpec:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
-        inputs, outputs = (tuple(Port(**p) for p in data[side]) for side in ("inputs", "outputs"))
+        """Reads it from a manifest."""
+        inputs, outputs = (
+            tuple(_from_known_keys(Port, port) for port in data[side])
+            for side in ("inputs", "outputs")
+        )
         return cls(data["role"], data["path"], inputs, outputs)
 
 
 @dataclass(frozen=True)
 class StreamingSpec:
-    """Window n covers feature frames from n * shift - lead; those before 0 are padding."""
+    """How a streaming encoder is fed.
+
+    Window n covers feature frames from n * shift - lead; those before 0 are padding.
+    """
 
     window_frames: int
     shift_frames: int
@@ -56,6 +68,7 @@ class StreamingSpec:
 
     @classmethod
     def of(cls, model: ModelSpec) -> Self:
+        """The window that gives one chunk of the model's attention context."""
         chunk, factor = model.encoder.context[1] + 1, model.encoder.subsampling_factor
         window = (chunk + LEAD_FRAMES - 1) * factor + 1
         latency = round(chunk * model.frame_seconds, 6)
@@ -70,23 +83,27 @@ class Interface:
     vocabulary_path: str
     special_ids: tuple[int, ...]
     graphs: dict[str, tuple[GraphSpec, ...]]
+    # For "cpu" and for "gpu", the variants from best to worst.
+    preference: dict[str, tuple[str, ...]]
     preprocessor: GraphSpec | None = None
     fixed_frames: int | None = None
     streaming: StreamingSpec | None = None
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
+        """Reads it from a manifest."""
         model = data["model"]
         return cls(
             ModelSpec(
-                FeatureSpec(**model["features"]),
-                EncoderSpec(**model["encoder"]),
-                HeadSpec(**model["head"]),
+                _from_known_keys(FeatureSpec, model["features"]),
+                _from_known_keys(EncoderSpec, model["encoder"]),
+                _from_known_keys(HeadSpec, model["head"]),
             ),
             data["vocabulary_path"],
             tuple(data["special_ids"]),
             {name: tuple(map(GraphSpec.from_json, g)) for name, g in data["graphs"].items()},
+            {device: tuple(names) for device, names in data["preference"].items()},
             data["preprocessor"] and GraphSpec.from_json(data["preprocessor"]),
             data["fixed_frames"],
-            data["streaming"] and StreamingSpec(**data["streaming"]),
+            data["streaming"] and _from_known_keys(StreamingSpec, data["streaming"]),
         )

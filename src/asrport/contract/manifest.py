@@ -4,47 +4,73 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
-from asrport.contract.graph import IR_VERSION, MANIFEST_VERSION, OPSET, Interface
-from asrport.contract.recipe import Recipe, Settings
-from asrport.contract.report import Report
+from asrport.contract.graph import IR_VERSION, OPSET, Interface
+from asrport.contract.report import Record, Report
 from asrport.contract.source import Provenance
+from asrport.contract.versions import MANIFEST_VERSION
 
-Status = Literal["passed", "failed", "unvalidated"]
+type Status = Literal["passed", "inconclusive", "failed", "unvalidated"]
 
 
-class FileRecord(Settings):
+class FileRecord(Record):
+    """One file, by its path within the bundle."""
+
     path: str
     bytes: Annotated[int, Field(ge=0)]
     sha256: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 
-class Quantization(Settings):
-    """Of a variant's encoder. `share` is the part of its weights that has this many bits."""
+class Quantization(Record):
+    """How a variant's encoder is quantized.
 
-    bits: int
+    `share` is the part of its weights that is quantized, and `bits` is their mean size.
+    """
+
+    bits: int | float
     share: float
     block_size: int | None
     accuracy_level: int | None
 
 
-class VariantRecord(Settings):
-    """`fp32_scopes` are the parts of an fp16 variant that could overflow, and so stay fp32."""
+class VariantRecord(Record):
+    """A variant's graph and weight files. `fp32_scopes` could overflow in fp16, so stay fp32."""
 
+    description: str
+    advice: str
     files: list[str]
     bytes: int
     min_onnxruntime: str
-    decoder: Literal["fp32", "q8"] | None
+    decoder: str | None
     quantization: Quantization | None
     fp32_scopes: list[str]
 
 
-class Manifest(Settings):
-    manifest_version: int = MANIFEST_VERSION
+class RecordedSettings(Record):
+    """The export's recipe. Only what a reader uses is typed; the rest is carried as it is."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: str
+    layout: str
+    description: str = ""
+    languages: tuple[str, ...] = ()
+    license: str | None = None
+    attribution: tuple[str, ...] = ()
+    base_model: str | None = None
+    tags: tuple[str, ...] = ()
+    datasets: tuple[str, ...] = ()
+    demo: bool = False
+
+
+class Manifest(Record):
+    """The whole file. `manifest_version` is that of the file that was read."""
+
+    manifest_version: int | float = MANIFEST_VERSION
     status: Status
     source: Provenance
-    settings: Recipe
+    settings: RecordedSettings
     calibration: str | None
     libraries: dict[str, str]
     opset: int = OPSET
@@ -57,5 +83,7 @@ class Manifest(Settings):
 
 @dataclass(frozen=True)
 class Bundle:
+    """A bundle on disk."""
+
     folder: Path
     manifest: Manifest

@@ -24,6 +24,7 @@ class FeatureSpec:
 
     @property
     def leading_samples(self) -> int:
+        """The silence that goes before every clip."""
         return round(self.leading_silence_seconds * self.sample_rate)
 
 
@@ -47,9 +48,13 @@ class EncoderSpec:
     conv_bias: bool
     chunked: bool = False
     context: tuple[int, int] = (-1, -1)
+    # With local attention: how many frames see, and are seen by, all others, and how far apart.
+    global_tokens: int = 0
+    global_spacing: int = 1
 
     @property
     def stages(self) -> int:
+        """How many stride-2 convolutions the subsampling has."""
         return self.subsampling_factor.bit_length() - 1
 
     def subsampled(self, size: int) -> int:
@@ -61,9 +66,9 @@ class EncoderSpec:
 
 @dataclass(frozen=True)
 class HeadSpec:
-    """A CTC or transducer head. `classes` counts the blank."""
+    """A head's settings. `kind` is a key of `heads.catalog.HEADS`; `classes` counts the blank."""
 
-    kind: Literal["ctc", "rnnt", "tdt"]
+    kind: str
     classes: int
     blank_id: int
     # NeMo's CTC decoder returns log-probabilities, transformers' raw scores.
@@ -81,17 +86,21 @@ class HeadSpec:
 
     @property
     def encoded_width(self) -> int:
-        return self.classes if self.kind == "ctc" else self.joint_width
+        """The width of a frame as the encoder's graph returns it."""
+        return self.joint_width or self.classes
 
 
 @dataclass(frozen=True)
 class ModelSpec:
+    """All the settings of a model, from samples to tokens."""
+
     features: FeatureSpec
     encoder: EncoderSpec
     head: HeadSpec
 
     @property
     def frame_seconds(self) -> float:
+        """The time that one encoder frame covers."""
         hop_seconds = self.features.hop_samples / self.features.sample_rate
         return hop_seconds * self.encoder.subsampling_factor
 

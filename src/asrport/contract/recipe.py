@@ -2,41 +2,32 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    ConfigDict,
-    Field,
-    NonNegativeFloat,
-    ValidationError,
-    model_validator,
-)
-
-from asrport.contract.variants import VARIANTS
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 MAX_FIXED_FRAMES = 60_000
-
-
-def _known_variant(name: str) -> str:
-    if name not in VARIANTS:
-        raise ValueError(f"{name!r} is not one of {', '.join(VARIANTS)}")
-    return name
-
-
-VariantName = Annotated[str, AfterValidator(_known_variant)]
+# A rate such as 0.025. Someone who writes 3 for 3 % must not get a gate that cannot fail.
+type Fraction = Annotated[float, Field(ge=0, lt=1)]
+type Decibels = Annotated[float, Field(ge=0, le=200)]
 
 
 class Settings(BaseModel):
+    """What a user writes. A key that is not known is a mistake."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
 class SourceRef(Settings):
-    """`processor` is the repository that lends a Bark model its tokenizer and front end."""
+    """Where the model is, and what it must be.
+
+    `tokenizer` serves a Lightning checkpoint, which has none. `processor` is the repository that
+    lends a Bark model its tokenizer and front end.
+    """
 
     location: str
     revision: str | None = None
     file: str | None = None
     sha256: str | None = None
+    tokenizer: str | None = None
     processor: str | None = None
     processor_revision: str | None = None
 
@@ -48,33 +39,36 @@ class SourceRef(Settings):
 
 
 class Gates(Settings):
-    """Word error rates are fractions. `min_snr_db` applies where words cannot be judged."""
+    """Limits in place of the defaults. Each table is keyed by variant."""
 
-    max_feature_error: float = 5e-4
-    max_drift: dict[VariantName, NonNegativeFloat] = Field(
-        default={name: variant.max_drift for name, variant in VARIANTS.items()}
-    )
-    max_wer_increase: NonNegativeFloat = 0.02
-    min_snr_db: dict[VariantName, float] = Field(
-        default={name: variant.min_snr_db for name, variant in VARIANTS.items()}
-    )
+    max_feature_error: Fraction = 5e-4
+    max_wer_increase: Fraction = 0.02
+    max_drift: dict[str, Fraction] = {}
+    min_snr_db: dict[str, Decibels] = {}
+    min_clip_snr_db: dict[str, Decibels] = {}
+    max_lost_frames: dict[str, Fraction] = {}
 
 
 class Recipe(Settings):
+    """What to export, and how. docs/recipes.md describes each key."""
+
     name: Annotated[str, Field(pattern=r"^[^/\\.][^/\\]*$")]
     source: SourceRef
     description: str = ""
     languages: tuple[str, ...] = ()
     license: str | None = None
     attribution: tuple[str, ...] = ()
+    base_model: str | None = None
+    tags: tuple[str, ...] = ()
+    datasets: tuple[str, ...] = ()
 
-    head: Literal["ctc", "transducer"] | None = None
+    head: str | None = None
     context: tuple[int, int] | None = None
     leading_silence_seconds: Annotated[float, Field(ge=0, le=5)] = 0.0
     pad_mode: Literal["constant", "reflect"] = "constant"
 
-    variants: Annotated[tuple[VariantName, ...], Field(min_length=1)] = ("fp32", "q8")
-    all_variants: tuple[VariantName, ...] = tuple(VARIANTS)
+    variants: Annotated[tuple[str, ...], Field(min_length=1)] = ("fp32", "q8")
+    all_variants: tuple[str, ...] | None = None
     decoder: Literal["fp32", "q8"] | None = None
 
     layout: str = "native"
@@ -94,11 +88,13 @@ class Recipe(Settings):
 _PLAIN_FAULTS = {
     "extra_forbidden": "there is no such setting",
     "tuple_type": "expected a list, in square brackets",
+    "less_than": "expected a fraction below 1, such as 0.03 for 3 %",
     "model_type": "expected a table, under a heading in square brackets",
 }
 
 
 def describe_invalid(error: ValidationError) -> str:
+    """The first few faults on one line, each after the key that has it."""
     faults = (
         f"{'.'.join(map(str, item['loc']))}: {_PLAIN_FAULTS.get(item['type'], item['msg'])}"
         for item in error.errors()[:5]

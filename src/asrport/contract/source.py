@@ -9,10 +9,15 @@ from asrport.contract.weights import Array
 
 # How many of a transducer's first steps keep their scores, for the numeric comparison.
 SCORED_STEPS = 8
+# Two float32 runs of a deep encoder move a score by up to about this much.
+TIE_MARGIN = 5e-4
 
 
 def local_name(path: Path) -> str:
-    """A link keeps its own name, and a snapshot in the Hub's cache takes its repository's."""
+    """A name for a local source, without its path.
+
+    A link keeps its own name, and a snapshot in the Hub's cache takes its repository's.
+    """
     path = Path(os.path.normpath(path.absolute()))
     is_snapshot = path.parent.name == "snapshots" and path.parents[1].name.startswith("models--")
     return path.parents[1].name.rpartition("--")[2] if is_snapshot else path.name
@@ -20,7 +25,10 @@ def local_name(path: Path) -> str:
 
 @dataclass(frozen=True)
 class Provenance:
-    """`repo` is None for a local source, whose path is never recorded. `files` gives SHA256s."""
+    """Where a model came from. `repo` is None for a local source, whose path is never recorded.
+
+    `files` gives the SHA256 of each file that was used. `restricted` means private or gated.
+    """
 
     format: str
     name: str
@@ -36,27 +44,51 @@ class Provenance:
 
 @dataclass(frozen=True)
 class Observation:
-    """One pass of the source. `tokens`, `durations` and `margins` have an entry for each step.
+    """What the source's own code made of one clip."""
 
-    `encoded` is [frames, width], or the CTC scores. A margin is the gap between a step's two best
-    scores. `frames` says where each token of the text was emitted, and `confidence` is the mean
-    probability of those tokens.
-    """
-
+    # [frames, width]: what the encoder's graph should return.
     encoded: Array
+    # [steps], blanks included. A margin is the gap between a step's two best scores.
     tokens: Array
     durations: Array
     margins: Array
+    # [emissions]: the tokens of the text, and the frame of each.
+    emitted: Array
     frames: Array
+    # [SCORED_STEPS or fewer, outputs]: the scores of the first steps.
     scores: Array
+    # The mean probability of the emitted tokens.
     confidence: float
     text: str
 
+    @property
+    def tied(self) -> Array:
+        """[steps]: where rounding alone could make another token or duration win."""
+        return self.margins < TIE_MARGIN
+
+
+@dataclass(frozen=True)
+class SourceFacts:
+    """Settings as the source's own objects hold them, which no set of clips is sure to show."""
+
+    library: str
+    sample_rate: int
+    blank_id: int
+    durations: list[int]
+    # None for a head that has no such limit.
+    max_symbols: int | None
+    # The text of each token alone; empty for a special one.
+    spellings: list[str]
+
 
 class Reference(Protocol):
-    """The source's own code, untouched."""
+    """The source's own code, untouched, and built from the source's files alone."""
+
+    def facts(self) -> SourceFacts:
+        """The settings that it decodes with."""
 
     def features(self, samples: Array) -> tuple[Array, int]:
         """[frames, mels], and how many of the frames are valid."""
 
-    def observe(self, features: Array, valid_frames: int) -> Observation: ...
+    def observe(self, features: Array, valid_frames: int) -> Observation:
+        """Encodes and decodes the features that `features` gave."""

@@ -8,11 +8,21 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-Array = NDArray[Any]
-Tensors = dict[str, Array]
+type Array = NDArray[Any]
+type Tensors = dict[str, Array]
+type Shapes = dict[str, tuple[int, ...]]
+
+
+def affine_shapes(name: str, *shape: int, bias: bool = True) -> Shapes:
+    """The shapes of a torch layer's weight, [outputs, ...], and of its bias."""
+    shapes: Shapes = {f"{name}.weight": shape}
+    if bias:
+        shapes[f"{name}.bias"] = shape[:1]
+    return shapes
 
 
 def part_of(name: str) -> str:
+    """The part that a tensor belongs to: `layers.3` for `layers.3.ff1.up.weight`."""
     words = name.split(".")
     return ".".join(words[: 2 if words[0] == "layers" else 1])
 

@@ -1,1 +1,1 @@
-"""The FastConformer written for export, its weights, its calibration and its tracing."""
+"""Traces a checkpoint, calibrates it, and writes the graphs of each variant."""

@@ -1,12 +1,17 @@
 """The log-mel front end as a graph of standard operators."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx_ir as ir
 
-from asrport.contract.graph import IR_VERSION, OPSET
+from asrport.client.features import FrontEnd
+from asrport.contract.graph import IR_VERSION, OPSET, GraphSpec
 from asrport.contract.model import FeatureSpec
 from asrport.contract.weights import Array
-from asrport.editing import Editor
+from asrport.export.saving import save_graph
+from asrport.layouts.adapter import adapt
+from asrport.support.editing import Editor
 
 _FLOAT, _INT64, _BOOL = ir.DataType.FLOAT, ir.DataType.INT64, ir.DataType.BOOL
 
@@ -50,7 +55,13 @@ class _FrontEnd(Editor):
         return op("Div", mel, op("Add", op("Sqrt", variance), self.real(spec.normalize_epsilon)))
 
 
-def front_end_skeleton(spec: FeatureSpec, window: Array, mel_filters: Array) -> ir.Model:
+def save_front_end(front_end: FrontEnd, graph: GraphSpec, folder: Path) -> None:
+    """Writes the front end under `folder`, with a layout's path and ports."""
+    skeleton = _skeleton(front_end.spec, front_end.window, front_end.mel_filters)
+    save_graph(adapt(skeleton, graph), folder / graph.path, None)
+
+
+def _skeleton(spec: FeatureSpec, window: Array, mel_filters: Array) -> ir.Model:
     """From `waveforms` and `waveform_lengths` to `features`, `lengths` and `mask`."""
     waveforms, samples = ir.val("waveforms", _FLOAT), ir.val("waveform_lengths", _INT64)
     graph = ir.Graph(
@@ -62,9 +73,7 @@ def front_end_skeleton(spec: FeatureSpec, window: Array, mel_filters: Array) -> 
     signal = editor.padded_signal(spec, waveforms, op("Unsqueeze", samples, constant([1])))
 
     # The windowed DFT is a strided convolution: every runtime has a fast one, unlike STFT.
-    spare = spec.fft_samples - len(window)
-    taps = np.pad(window, (spare // 2, spare - spare // 2))
-    basis = np.fft.rfft(np.diag(taps.astype(np.float64))).T
+    basis = np.fft.rfft(np.diag(window)).T
     image, parts = op("Unsqueeze", signal, constant([1])), []
     for kernel in (basis.real, basis.imag):
         part = op("Conv", image, editor.real(kernel[:, None]), strides=[spec.hop_samples])

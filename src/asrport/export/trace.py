@@ -17,15 +17,15 @@ from torch import Tensor, nn
 
 from asrport.contract.graph import IR_VERSION, LEAD_FRAMES, OPSET
 from asrport.contract.model import ModelSpec
-from asrport.export.attention import relative_positions
-from asrport.export.decoder import DecoderJoint
-from asrport.export.encoder import Encoder, Layer, StreamingEncoder
+from asrport.network.attention import relative_positions
+from asrport.network.decoder import DecoderNetwork, Example
+from asrport.network.encoder import Encoder, Layer, StreamingEncoder
 
 LAYER_DOMAIN = "asrport"
 SHARED_INPUTS = 5
 CACHES = ("attention_cache", "conv_cache")
-# An example tensor, and which of its axes vary.
-Example = tuple[Tensor, tuple[int, ...]]
+# Any size but 1, which the tracer would take for a constant.
+TRACED_BATCH, TRACED_FRAMES = 3, 21
 
 
 def _integer_division(dividend: INT64, divisor: INT64, rounding_mode: str = "trunc") -> INT64:
@@ -47,15 +47,16 @@ _TRANSLATIONS: dict[Any, Any] = {
 def trace(
     module: nn.Module, inputs: dict[str, Example], outputs: Sequence[str], prefix: str = ""
 ) -> ir.Model:
+    """Traces a module. Its parameters become inputs, whose names start with `prefix`."""
     dynamic = torch.export.Dim.DYNAMIC
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         program = torch.onnx.export(
             module.eval(),
-            tuple(tensor for tensor, _ in inputs.values()),
+            tuple(example.tensor for example in inputs.values()),
             input_names=list(inputs),
             output_names=list(outputs),
-            dynamic_shapes=[dict.fromkeys(axes, dynamic) for _, axes in inputs.values()],
+            dynamic_shapes=[dict.fromkeys(e.free_axes, dynamic) for e in inputs.values()],
             opset_version=OPSET,
             custom_translation_table=_TRANSLATIONS,
             dynamo=True,
@@ -122,36 +123,37 @@ def _repeat_layer(model: ir.Model, layer: ir.Model) -> ir.Model:
 
 
 def trace_encoder(spec: ModelSpec, streaming: bool) -> ir.Model:
-    """Batch and length are dynamic; a streaming window has its one length."""
-    encoder, batch = spec.encoder, 3
+    """The encoder's skeleton. Batch and length are free; a streaming window has its one length."""
+    encoder, batch = spec.encoder, TRACED_BATCH
     left, right = encoder.context if streaming else (0, 0)
-    frames = right + 1 if streaming else 21
+    frames = right + 1 if streaming else TRACED_FRAMES
     time = () if streaming else (1,)
-    lengths = (torch.ones(batch, dtype=torch.int64), (0,))
+    lengths = Example(torch.ones(batch, dtype=torch.int64), (0,))
     feature_frames = (frames + LEAD_FRAMES - 1) * encoder.subsampling_factor + 1
     inputs = {
-        "features": (torch.zeros(batch, feature_frames, spec.features.mel_bins), (0, *time)),
+        "features": Example(torch.zeros(batch, feature_frames, spec.features.mel_bins), (0, *time)),
         "lengths": lengths,
     }
     outputs = ["encoded", "encoded_lengths"]
     windowed = not streaming and encoder.context != (-1, -1)
-    mask = torch.zeros(batch, 1, frames if windowed else 1, left + frames)
+    keys = 2 * frames if encoder.global_tokens else left + frames
+    mask = torch.zeros(batch, 1, frames if windowed else 1, keys)
     sines, cosines, columns = relative_positions(encoder, batch, frames, left + frames)
     distances = (0,) if min(encoder.context) < 0 else ()
     layer_inputs: dict[str, Example] = {
-        "keep": (torch.zeros(batch, frames), (0, *time)),
-        "mask": (mask, (0,) if streaming else (0, 2, 3) if windowed else (0, 3)),
-        "sines": (sines, distances),
-        "cosines": (cosines, distances),
-        "columns": (columns.contiguous(), (0,) if streaming else (0, 2, 3)),
-        "rows": (torch.zeros(batch * frames, encoder.width), (0,)),
+        "keep": Example(torch.zeros(batch, frames), (0, *time)),
+        "mask": Example(mask, (0,) if streaming else (0, 2, 3) if windowed else (0, 3)),
+        "sines": Example(sines, distances),
+        "cosines": Example(cosines, distances),
+        "columns": Example(columns.contiguous(), (0,) if streaming else (0, 2, 3)),
+        "rows": Example(torch.zeros(batch * frames, encoder.width), (0,)),
     }
     if streaming:
         shapes = [(left, 2 * encoder.width), (encoder.conv_left, encoder.width)]
         for name, shape in zip(CACHES, shapes, strict=True):
-            inputs[name] = (torch.zeros(batch, encoder.layers, *shape), (0,))
-            layer_inputs[name] = (torch.zeros(batch, *shape), (0,))
-        inputs["cache_lengths"] = (lengths[0].clone(), (0,))
+            inputs[name] = Example(torch.zeros(batch, encoder.layers, *shape), (0,))
+            layer_inputs[name] = Example(torch.zeros(batch, *shape), (0,))
+        inputs["cache_lengths"] = Example(lengths.tensor.clone(), (0,))
         outputs += [f"next_{name}" for name in (*CACHES, "cache_lengths")]
     layer = trace(
         Layer(encoder), layer_inputs, [f"next_{n}" for n in list(layer_inputs)[SHARED_INPUTS:]]
@@ -160,15 +162,6 @@ def trace_encoder(spec: ModelSpec, streaming: bool) -> ir.Model:
     return _repeat_layer(trace(module, inputs, outputs), layer)
 
 
-def trace_decoder(spec: ModelSpec) -> ir.Model:
-    head, batch = spec.head, 3
-    state_shape = (head.lstm_layers, batch, head.lstm_width)
-    inputs: dict[str, Example] = {
-        "frame": (torch.zeros(batch, 1, head.joint_width), (0,)),
-        "token": (torch.zeros(batch, 1, dtype=torch.int64), (0,)),
-        "hidden": (torch.zeros(state_shape), (1,)),
-        "cell": (torch.zeros(state_shape), (1,)),
-    }
-    outputs = ["prediction", "next_hidden", "next_cell", "token_logits"]
-    outputs += ["duration_logits"] if head.durations else []
-    return trace(DecoderJoint(head), inputs, outputs, "decoder.")
+def trace_decoder(network: DecoderNetwork) -> ir.Model:
+    """A head's decoder graph, with a free batch size."""
+    return trace(network, network.examples(TRACED_BATCH), network.output_roles(), "decoder.")

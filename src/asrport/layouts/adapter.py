@@ -5,7 +5,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from asrport.contract.graph import GraphSpec, Port
-from asrport.editing import Editor, is_weight
+from asrport.support.editing import Editor, is_weight
 
 
 def _port_value(port: Port) -> ir.Value:
@@ -39,7 +39,7 @@ def _pad_frames(editor: Editor, value: ir.Value, frames: int) -> ir.Value:
 
 
 def adapt(skeleton: ir.Model, spec: GraphSpec, skip_padding: bool = False) -> ir.Model:
-    """Edits the skeleton in place."""
+    """Gives a skeleton the ports of `spec`, in place, and drops whatever they do not need."""
     editor = Editor(skeleton)
     graph = editor.graph
     weights = [value for value in graph.inputs if is_weight(value)]

@@ -1,22 +1,26 @@
 """The layouts by name, and which of them can carry a target."""
 
-from importlib import import_module
-
 from asrport.errors import OptionError
-from asrport.layouts import LAYOUT_NAMES, fixed_ctc, native
 from asrport.layouts.layout import Layout, Target
+from asrport.layouts.native import Native
+from asrport.layouts.onnx_asr import OnnxAsr
+from asrport.layouts.sherpa_onnx import SherpaOnnx
+from asrport.layouts.transformers_js import TransformersJs
 
 LAYOUTS: dict[str, Layout] = {
-    name: import_module(f"asrport.layouts.{name.replace('-', '_')}").LAYOUT for name in LAYOUT_NAMES
+    "native": Native(),
+    "onnx-asr": OnnxAsr(),
+    "sherpa-onnx": SherpaOnnx(),
+    "transformers-js": TransformersJs(),
 }
 
 
 def _streaming_refusals(target: Target) -> dict[str, bool]:
     encoder = target.spec.encoder
     left, right = encoder.context
+    in_chunks = right == 0 or (right > 0 and encoder.chunked and left % (right + 1) == 0)
     return {
-        "its attention is not limited to chunks with a bounded past": left <= 0
-        or not (right == 0 or (right > 0 and encoder.chunked and left % (right + 1) == 0)),
+        "its attention is not limited to chunks with a bounded past": left <= 0 or not in_chunks,
         "its convolutions look ahead": encoder.conv_left != encoder.conv_kernel - 1,
         "its subsampling looks ahead": not encoder.causal_subsampling,
         "it normalises features over the whole clip": target.spec.features.normalize,
@@ -29,11 +33,10 @@ def _refuse(subject: str, refusals: dict[str, bool]) -> None:
 
 
 def layout_for(target: Target) -> Layout:
+    """The recipe's layout. Raises OptionError if that would compute this model wrongly."""
     recipe = target.recipe
     if recipe.streaming:
         _refuse("This model cannot stream", _streaming_refusals(target))
     layout = LAYOUTS[recipe.layout]
     _refuse(f"{recipe.layout} would get this export wrong", layout.refusals(target))
-    if layout is native.LAYOUT and recipe.fixed_frames and target.spec.head.kind == "ctc":
-        return fixed_ctc.LAYOUT
-    return layout
+    return layout.suited_to(target)

@@ -1,16 +1,18 @@
 """What a layout is, and the ports that several layouts share."""
 
 import json
-from collections.abc import Callable
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
-from asrport.contract.graph import GraphSpec, Port, StreamingSpec
+from asrport.contract.graph import F32, I64, GraphSpec, Port, StreamingSpec
 from asrport.contract.model import ModelSpec, Vocabulary
 from asrport.contract.recipe import Recipe
 from asrport.contract.weights import Array
+from asrport.heads.catalog import head_for
+from asrport.heads.head import Head
 
-F32, I32, I64 = "float32", "int32", "int64"
-Files = dict[str, bytes]
+# Each file's content, by its path in the bundle.
+type Files = dict[str, bytes]
 
 
 @dataclass(frozen=True)
@@ -23,31 +25,42 @@ class Target:
     configs: Files = field(default_factory=dict)
 
     @property
+    def head(self) -> Head:
+        """The model's head."""
+        return head_for(self.spec.head)
+
+    @property
     def streaming(self) -> StreamingSpec | None:
+        """The window of a streaming export; None for any other."""
         return StreamingSpec.of(self.spec) if self.recipe.streaming else None
 
     @property
     def batch(self) -> int | str:
+        """The size of the batch axis, or its name if it is free."""
         return self.recipe.batch_size or "batch"
 
     @property
     def frames(self) -> int | str:
+        """The size of the axis of feature frames, or its name if it is free."""
         fixed = self.streaming.window_frames if self.streaming else self.recipe.fixed_frames
         return fixed or "frames"
 
     @property
     def encoded_frames(self) -> int | str:
+        """The size of the axis of encoder frames, or its name if it is free."""
         if self.streaming:
             return self.streaming.chunk_frames
         fixed = self.recipe.fixed_frames
         return self.spec.encoder.subsampled(fixed) if fixed else "encoded_frames"
 
     def features(self, name: str, transposed: bool = False) -> Port:
+        """The port of the features, [batch, frames, mels] unless transposed."""
         return self._sequence(
             name, "features", self.frames, self.spec.features.mel_bins, transposed
         )
 
     def encoded(self, name: str, role: str = "encoded", transposed: bool = False) -> Port:
+        """The port of the encoder's output, [batch, frames, width] unless transposed."""
         width = self.spec.head.encoded_width
         return self._sequence(name, role, self.encoded_frames, width, transposed)
 
@@ -58,6 +71,7 @@ class Target:
         return Port(name, role, F32, (self.batch, *axes), transposed)
 
     def counts(self, name: str, role: str) -> Port:
+        """A port with one length for each clip, [batch]."""
         return Port(name, role, I64, (self.batch,))
 
     def caches(self, prefix: str = "") -> tuple[Port, ...]:
@@ -75,37 +89,62 @@ class Target:
             for role, shape in shapes.items()
         )
 
-    def states(self, hidden: str, cell: str, prefix: str = "") -> tuple[Port, Port]:
-        shape = (self.spec.head.lstm_layers, "batch", self.spec.head.lstm_width)
-        return Port(hidden, f"{prefix}hidden", F32, shape), Port(cell, f"{prefix}cell", F32, shape)
-
 
 @dataclass(frozen=True)
-class Layout:
-    """`sidecars` gets the mel filters, and how many data files each graph has, by its path.
+class Made:
+    """What sidecars may describe: the mel filters [mels, bins], and each graph's data files."""
 
-    `refusals` maps each reason for refusing a target to whether it applies.
-    """
+    mel_filters: Array
+    data_files: dict[str, int]
 
-    graphs: Callable[[Target, str], tuple[GraphSpec, ...]]
-    sidecars: Callable[[Target, Array, dict[str, int]], Files]
-    refusals: Callable[[Target], dict[str, bool]]
+
+class Layout(ABC):
+    """The files that one runtime expects."""
+
+    # The sidecar that lists the tokens, and what is added to a graph's name for its weights.
     vocabulary_path: str
     data_suffix: str
-    reads_shards: bool
+    # Whether weights may be spread over several data files.
+    reads_shards = False
     # Whether a graph that fits under protobuf's 2 GB holds its own weights.
-    embeds_weights: bool = False
+    embeds_weights = False
+    # Whether the runtime takes fixed numbers of frames and clips, and can run the demo page.
+    is_native = False
     # The Hub's name for the library that loads it.
-    library_name: str = "onnx"
-    metadata: Callable[[Target], dict[str, str]] | None = None
-    preprocessor: Callable[[Target], GraphSpec] | None = None
+    library_name = "onnx"
+
+    @abstractmethod
+    def graphs(self, target: Target, variant: str) -> tuple[GraphSpec, ...]:
+        """The paths and ports of a variant's graphs, the encoder first."""
+
+    @abstractmethod
+    def sidecars(self, target: Target, made: Made) -> Files:
+        """The runtime's other files."""
+
+    def refusals(self, target: Target) -> dict[str, bool]:
+        """Each reason why the runtime could get a model wrong, and whether it applies."""
+        return {}
+
+    def metadata(self, target: Target) -> dict[str, str]:
+        """What the runtime reads from the encoder's own metadata."""
+        return {}
+
+    def preprocessor(self, target: Target) -> GraphSpec | None:
+        """The front-end graph, unless the runtime computes features itself."""
+        return None
+
+    def suited_to(self, target: Target) -> Layout:
+        """This layout, or the form that it takes for some targets."""
+        return self
 
 
 def json_bytes(value: object, indent: int | None = 2) -> bytes:
+    """A value as the content of a JSON file."""
     return (json.dumps(value, indent=indent, ensure_ascii=False) + "\n").encode()
 
 
 def tokens_json(target: Target) -> bytes:
+    """The content of `tokens.json`: the pieces by id, and which ids are special."""
     vocabulary = target.vocabulary
     return json_bytes(
         {

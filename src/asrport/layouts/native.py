@@ -3,13 +3,12 @@
 import json
 from typing import Any
 
-from asrport.contract.graph import GraphSpec, Port
-from asrport.contract.weights import Array
+from asrport.contract.graph import I64, GraphSpec, Port
+from asrport.layouts.fixed_ctc import FixedCtc
 from asrport.layouts.layout import (
-    F32,
-    I64,
     Files,
     Layout,
+    Made,
     Target,
     front_end_graph,
     json_bytes,
@@ -17,34 +16,6 @@ from asrport.layouts.layout import (
 )
 
 SUFFIXES = {"fp32": "", "q8": "_quantized"}
-
-
-def graphs(target: Target, variant: str) -> tuple[GraphSpec, ...]:
-    head, suffix = target.spec.head, SUFFIXES.get(variant, f"_{variant}")
-    mask = Port("attention_mask", "mask", I64, (target.batch, target.frames))
-    inputs = (target.features("input_features"), mask, *target.caches())
-    rest = (target.counts("encoder_lengths", "encoded_lengths"), *target.caches("next_"))
-    if head.kind == "ctc":
-        logits = target.encoded("logits", "log_probs" if head.log_probs else "encoded")
-        return (GraphSpec("encoder", f"onnx/model{suffix}.onnx", inputs, (logits, *rest)),)
-    encoded = target.encoded("encoder_outputs")
-    widths = {"token_logits": head.classes, "duration_logits": len(head.durations)}
-    return (
-        GraphSpec("encoder", f"onnx/encoder_model{suffix}.onnx", inputs, (encoded, *rest)),
-        GraphSpec(
-            "decoder_joint",
-            f"onnx/decoder_joint_model{suffix}.onnx",
-            (
-                Port("encoder_outputs", "frame", F32, ("batch", 1, head.joint_width)),
-                Port("input_ids", "token", I64, ("batch", 1)),
-                *target.states("state_h", "state_c"),
-            ),
-            (
-                *(Port(name, name, F32, ("batch", size)) for name, size in widths.items() if size),
-                *target.states("state_h_out", "state_c_out", "next_"),
-            ),
-        ),
-    )
 
 
 def _extractor_config(target: Target) -> dict[str, Any]:
@@ -104,7 +75,7 @@ def _model_config(target: Target) -> dict[str, Any]:
             "subsampling_factor": encoder.subsampling_factor,
         },
     }
-    if head.kind != "ctc":
+    if head.lstm_layers:
         config |= {
             "blank_token_id": head.blank_id,
             "decoder_hidden_size": head.lstm_width,
@@ -139,38 +110,56 @@ def _tokenizer(target: Target) -> dict[str, Any]:
     }
 
 
-def sidecars(target: Target, mel_filters: Array, data_files: dict[str, int]) -> Files:
-    """The source's own transformers files where it has them, else their like from its settings."""
-    head = target.spec.head
-    blank = target.vocabulary.pieces[head.blank_id]
-    processor = {"processor_class": "ParakeetProcessor"}
-    derived: dict[str, Any] = {
-        "config.json": _model_config(target),
-        "processor_config.json": processor | {"feature_extractor": _extractor_config(target)},
-        "tokenizer.json": _tokenizer(target),
-        "tokenizer_config.json": {"tokenizer_class": "ParakeetTokenizer", "pad_token": blank},
-    }
-    if head.kind != "ctc":
-        derived["generation_config.json"] = {"decoder_start_token_id": head.blank_id}
-    files = {name: json_bytes(value) for name, value in derived.items()} | target.configs
-    if head.kind == "ctc":
-        chunks = {path.removeprefix("onnx/"): count for path, count in data_files.items()}
-        extra = {"transformers.js_config": {"use_external_data_format": chunks}}
-        files["config.json"] = json_bytes(json.loads(files["config.json"]) | extra)
-    return files | {
-        "preprocessor_config.json": json_bytes(_preprocessor_config(target)),
-        "tokens.json": tokens_json(target),
-    }
+class Native(Layout):
+    """For onnxruntime itself, and for any head."""
 
+    vocabulary_path = "tokens.json"
+    data_suffix = "_data"
+    reads_shards = True
+    is_native = True
 
-LAYOUT = Layout(
-    graphs,
-    sidecars,
-    refusals=lambda target: {},
-    vocabulary_path="tokens.json",
-    data_suffix="_data",
-    reads_shards=True,
-    preprocessor=lambda target: front_end_graph(
-        target, "onnx/preprocessor.onnx", *graphs(target, "fp32")[0].inputs[:2]
-    ),
-)
+    def graphs(self, target: Target, variant: str) -> tuple[GraphSpec, ...]:
+        suffix = SUFFIXES.get(variant, f"_{variant}")
+        mask = Port("attention_mask", "mask", I64, (target.batch, target.frames))
+        inputs = (target.features("input_features"), mask, *target.caches())
+        rest = (target.counts("encoder_lengths", "encoded_lengths"), *target.caches("next_"))
+        if (decoder_ports := target.head.decoder_ports()) is None:
+            logits = target.encoded(
+                "logits", "log_probs" if target.spec.head.log_probs else "encoded"
+            )
+            return (GraphSpec("encoder", f"onnx/model{suffix}.onnx", inputs, (logits, *rest)),)
+        encoded = target.encoded("encoder_outputs")
+        return (
+            GraphSpec("encoder", f"onnx/encoder_model{suffix}.onnx", inputs, (encoded, *rest)),
+            GraphSpec("decoder_joint", f"onnx/decoder_joint_model{suffix}.onnx", *decoder_ports),
+        )
+
+    def sidecars(self, target: Target, made: Made) -> Files:
+        """The source's own transformers files where it has them, else ones like them."""
+        head = target.spec.head
+        blank = target.vocabulary.pieces[head.blank_id]
+        processor = {"processor_class": "ParakeetProcessor"}
+        derived: dict[str, Any] = {
+            "config.json": _model_config(target),
+            "processor_config.json": processor | {"feature_extractor": _extractor_config(target)},
+            "tokenizer.json": _tokenizer(target),
+            "tokenizer_config.json": {"tokenizer_class": "ParakeetTokenizer", "pad_token": blank},
+        }
+        if not target.head.scores_frames:
+            derived["generation_config.json"] = {"decoder_start_token_id": head.blank_id}
+        files = {name: json_bytes(value) for name, value in derived.items()} | target.configs
+        if target.head.scores_frames:
+            chunks = {path.removeprefix("onnx/"): count for path, count in made.data_files.items()}
+            extra = {"transformers.js_config": {"use_external_data_format": chunks}}
+            files["config.json"] = json_bytes(json.loads(files["config.json"]) | extra)
+        return files | {
+            "preprocessor_config.json": json_bytes(_preprocessor_config(target)),
+            "tokens.json": tokens_json(target),
+        }
+
+    def preprocessor(self, target: Target) -> GraphSpec | None:
+        features, mask = self.graphs(target, "fp32")[0].inputs[:2]
+        return front_end_graph(target, "onnx/preprocessor.onnx", features, mask)
+
+    def suited_to(self, target: Target) -> Layout:
+        return FixedCtc() if target.recipe.fixed_frames and target.head.scores_frames else self

@@ -1,17 +1,21 @@
 """What onnx-asr, parakeet.js and sherpa-onnx have in common: NeMo's own export conventions."""
 
-from asrport.contract.graph import GraphSpec, Port
-from asrport.layouts.layout import I32, Target
+from asrport.contract.graph import I32, GraphSpec, Port
+from asrport.heads.ctc import Ctc
+from asrport.heads.transducer import Transducer
+from asrport.layouts.layout import Target
 
 SUFFIXES = {"fp32": "", "q8": ".int8"}
 
 
 def graph_path(stem: str, variant: str) -> str:
+    """A graph's file name, as in `encoder.int8.onnx`."""
     return f"{stem}{SUFFIXES.get(variant, f'.{variant}')}.onnx"
 
 
 def encoder_graph(target: Target, path: str) -> GraphSpec:
-    if target.spec.head.kind == "ctc":
+    """The encoder, channels first, with the names that NeMo gives its tensors."""
+    if target.head.scores_frames:
         encoded = target.encoded("logprobs", "log_probs")
     else:
         encoded = target.encoded("outputs", transposed=True)
@@ -26,14 +30,21 @@ def encoder_graph(target: Target, path: str) -> GraphSpec:
 
 
 def decoder_inputs(target: Target) -> tuple[Port, ...]:
+    """The last token and the LSTM states."""
     return (
         Port("targets", "token", I32, ("batch", 1)),
         Port("target_length", "token_count", I32, ("batch",)),
-        *target.states("input_states_1", "input_states_2"),
+        *Transducer(target.spec.head).state_ports("input_states_1", "input_states_2"),
     )
 
 
+def next_states(target: Target) -> tuple[Port, ...]:
+    """The LSTM states that a decoder graph returns."""
+    return Transducer(target.spec.head).state_ports("output_states_1", "output_states_2", "next_")
+
+
 def joint_output(target: Target) -> Port:
+    """The token and duration scores together."""
     head = target.spec.head
     return Port(
         "outputs", "joint_logits", "float32", ("batch", 1, 1, head.classes + len(head.durations))
@@ -41,11 +52,13 @@ def joint_output(target: Target) -> Port:
 
 
 def token_list(target: Target) -> bytes:
+    """A line for each token: its piece and its id."""
     pieces = [*target.vocabulary.pieces[:-1], "<blk>"]
     return "".join(f"{piece} {index}\n" for index, piece in enumerate(pieces)).encode()
 
 
 def front_end_refusals(target: Target) -> dict[str, bool]:
+    """Where a runtime with its own, fixed front end would compute other features."""
     features = target.spec.features
     framing = (features.sample_rate, features.window_samples, features.hop_samples)
     band = (features.fft_samples, features.mel_min_hz, features.mel_max_hz)
@@ -58,8 +71,10 @@ def front_end_refusals(target: Target) -> dict[str, bool]:
 
 
 def shared_refusals(target: Target) -> dict[str, bool]:
+    """What these runtimes all assume of a model."""
     head = target.spec.head
     return front_end_refusals(target) | {
+        "it has no decoder for this head": not isinstance(target.head, Ctc | Transducer),
         "it takes a duration's index for the duration": head.durations
         != tuple(range(len(head.durations))),
         "it needs the blank to be the last token": head.blank_id != head.classes - 1,

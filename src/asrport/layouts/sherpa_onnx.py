@@ -1,81 +1,77 @@
 """sherpa-onnx's files. It binds tensors by position and reads its settings from metadata."""
 
-from asrport.contract.graph import GraphSpec, Port
-from asrport.contract.weights import Array
+from asrport.contract.graph import F32, I32, GraphSpec, Port
 from asrport.layouts import nemo_style
-from asrport.layouts.layout import F32, I32, Files, Layout, Target
+from asrport.layouts.layout import Files, Layout, Made, Target
 
 
-def graphs(target: Target, variant: str) -> tuple[GraphSpec, ...]:
-    head = target.spec.head
-    if head.kind == "ctc":
-        return (nemo_style.encoder_graph(target, nemo_style.graph_path("model", variant)),)
-    column = ("batch", head.joint_width, 1)
-    prediction = Port("decoder_outputs", "prediction", F32, column, transposed=True)
-    return (
-        nemo_style.encoder_graph(target, nemo_style.graph_path("encoder", variant)),
-        GraphSpec(
-            "decoder",
-            nemo_style.graph_path("decoder", variant),
-            nemo_style.decoder_inputs(target),
-            (
-                prediction,
-                Port("prednet_lengths", "token_count", I32, ("batch",)),
-                *target.states("output_states_1", "output_states_2", "next_"),
+class SherpaOnnx(Layout):
+    """An encoder, and for a transducer a decoder and a joiner."""
+
+    vocabulary_path = "tokens.txt"
+    data_suffix = ".data"
+    embeds_weights = True
+
+    def graphs(self, target: Target, variant: str) -> tuple[GraphSpec, ...]:
+        head = target.spec.head
+        if target.head.scores_frames:
+            return (nemo_style.encoder_graph(target, nemo_style.graph_path("model", variant)),)
+        column = ("batch", head.joint_width, 1)
+        prediction = Port("decoder_outputs", "prediction", F32, column, transposed=True)
+        return (
+            nemo_style.encoder_graph(target, nemo_style.graph_path("encoder", variant)),
+            GraphSpec(
+                "decoder",
+                nemo_style.graph_path("decoder", variant),
+                nemo_style.decoder_inputs(target),
+                (
+                    prediction,
+                    Port("prednet_lengths", "token_count", I32, ("batch",)),
+                    *nemo_style.next_states(target),
+                ),
             ),
-        ),
-        GraphSpec(
-            "joiner",
-            nemo_style.graph_path("joiner", variant),
-            (Port("encoder_outputs", "frame", F32, column, transposed=True), prediction),
-            (nemo_style.joint_output(target),),
-        ),
-    )
+            GraphSpec(
+                "joiner",
+                nemo_style.graph_path("joiner", variant),
+                (Port("encoder_outputs", "frame", F32, column, transposed=True), prediction),
+                (nemo_style.joint_output(target),),
+            ),
+        )
 
+    def metadata(self, target: Target) -> dict[str, str]:
+        spec, head = target.spec, target.spec.head
+        values: dict[str, object] = {
+            "model_type": "EncDecCTCModelBPE"
+            if target.head.scores_frames
+            else "EncDecRNNTBPEModel",
+            "vocab_size": head.classes - 1,
+            "subsampling_factor": spec.encoder.subsampling_factor,
+            "normalize_type": "per_feature" if spec.features.normalize else "",
+            "feat_dim": spec.features.mel_bins,
+            # sherpa-onnx 1.x knows a TDT model only by "tdt" in this field, so no name may go here.
+            "url": f"asrport:{head.kind}",
+        }
+        if head.lstm_layers:
+            values |= {"pred_rnn_layers": head.lstm_layers, "pred_hidden": head.lstm_width}
+            values["is_tdt"] = int(bool(head.durations))
+        if streaming := target.streaming:
+            values |= {
+                "window_size": streaming.window_frames,
+                "chunk_shift": streaming.shift_frames,
+            }
+            for name, cache in zip(("channel", "time"), target.caches()[:2], strict=True):
+                values |= {f"cache_last_{name}_dim{axis}": cache.shape[axis] for axis in (1, 2, 3)}
+        return {key: str(value) for key, value in values.items()}
 
-def metadata(target: Target) -> dict[str, str]:
-    spec, head = target.spec, target.spec.head
-    values: dict[str, object] = {
-        "model_type": "EncDecCTCModelBPE" if head.kind == "ctc" else "EncDecRNNTBPEModel",
-        "vocab_size": head.classes - 1,
-        "subsampling_factor": spec.encoder.subsampling_factor,
-        "normalize_type": "per_feature" if spec.features.normalize else "",
-        "feat_dim": spec.features.mel_bins,
-        # sherpa-onnx 1.x knows a TDT model only by "tdt" in this field, so no name may go here.
-        "url": f"asrport:{head.kind}",
-    }
-    if head.kind != "ctc":
-        values |= {"pred_rnn_layers": head.lstm_layers, "pred_hidden": head.lstm_width}
-        values["is_tdt"] = int(head.kind == "tdt")
-    if streaming := target.streaming:
-        values |= {"window_size": streaming.window_frames, "chunk_shift": streaming.shift_frames}
-        for name, cache in zip(("channel", "time"), target.caches()[:2], strict=True):
-            values |= {f"cache_last_{name}_dim{axis}": cache.shape[axis] for axis in (1, 2, 3)}
-    return {key: str(value) for key, value in values.items()}
+    def sidecars(self, target: Target, made: Made) -> Files:
+        files, vocabulary = {"tokens.txt": nemo_style.token_list(target)}, target.vocabulary
+        if vocabulary.scores:
+            scored = zip(vocabulary.pieces[:-1], vocabulary.scores, strict=True)
+            files["bpe.vocab"] = "".join(f"{piece}\t{score}\n" for piece, score in scored).encode()
+        return files
 
-
-def sidecars(target: Target, mel_filters: Array, data_files: dict[str, int]) -> Files:
-    files, vocabulary = {"tokens.txt": nemo_style.token_list(target)}, target.vocabulary
-    if vocabulary.scores:
-        scored = zip(vocabulary.pieces[:-1], vocabulary.scores, strict=True)
-        files["bpe.vocab"] = "".join(f"{piece}\t{score}\n" for piece, score in scored).encode()
-    return files
-
-
-def refusals(target: Target) -> dict[str, bool]:
-    streams_durations = target.recipe.streaming and target.spec.head.kind == "tdt"
-    return nemo_style.shared_refusals(target) | {
-        "its online decoder ignores TDT durations; a hybrid can use --head ctc": streams_durations
-    }
-
-
-LAYOUT = Layout(
-    graphs,
-    sidecars,
-    refusals,
-    "tokens.txt",
-    ".data",
-    reads_shards=False,
-    embeds_weights=True,
-    metadata=metadata,
-)
+    def refusals(self, target: Target) -> dict[str, bool]:
+        streams_durations = target.recipe.streaming and bool(target.spec.head.durations)
+        return nemo_style.shared_refusals(target) | {
+            "it ignores durations online; a hybrid can use --head ctc": streams_durations
+        }

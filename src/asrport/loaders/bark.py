@@ -9,25 +9,47 @@ from pathlib import Path
 import torch
 from safetensors.torch import save_file
 
-from asrport.cache import Cache
+from asrport.contract.recipe import Recipe, SourceRef
 from asrport.errors import SourceError
-from asrport.loaders.checkpoint import Checkpoint, Context
-from asrport.loaders.pretrained import PROCESSOR_FILES, WEIGHTS, read_pretrained
-from asrport.loaders.source import Source, open_source
+from asrport.loaders.checkpoint import Checkpoint, Request, SourceFormat
+from asrport.loaders.pretrained.reader import PROCESSOR_FILES, WEIGHTS, Pretrained
+from asrport.loaders.source import Source, open_repo, open_source
+from asrport.support.cache import Cache
 
 PACKED_WEIGHTS, LOADER = "model.bark", "bark_loader.py"
 
 
-def read_bark(
-    source: Source, processor: Source, cache: Cache, head: str | None, context: Context | None
-) -> Checkpoint:
-    """Runs the source's code: the caller has decided that it is trusted.
+class Bark(SourceFormat):
+    """Underdog Bark's packed weights, which only its own code can read."""
 
-    `processor` has the tokenizer, the generation config and the feature extractor.
-    """
+    expects = PACKED_WEIGHTS
+
+    def recognizes(self, source: Source, recipe: Recipe) -> bool:
+        return PACKED_WEIGHTS in source.names
+
+    def read(self, source: Source, request: Request) -> Checkpoint:
+        if not request.trusted:
+            raise SourceError(
+                f"Unpacking {source.name} runs its {LOADER}, and this is not the commit that the "
+                "bark recipe pins. Read that file, then pass --trust-remote-code."
+            )
+        folder = _unpacked(source, _processor(source, request.recipe.source), request.cache)
+        unpacked = replace(open_source(str(folder)), name=source.name)
+        return replace(Pretrained().read(unpacked, request), format="bark")
+
+
+def _processor(source: Source, wanted: SourceRef) -> Source:
+    """Where the tokenizer, the generation config and the feature extractor come from."""
+    if source.repo is None and "tokenizer.json" in source.names:
+        return source
+    if wanted.processor is None:
+        raise SourceError(f"{source.name} has no tokenizer. Use `asrport export bark --source`.")
+    return source.borrow(open_repo(wanted.processor, wanted.processor_revision))
+
+
+def _unpacked(source: Source, processor: Source, cache: Cache) -> Path:
     loader, packed = source.use(LOADER), source.use(PACKED_WEIGHTS)
     borrowed = [processor.use(name) for name in PROCESSOR_FILES if name in processor.names]
-    source.hashing |= processor.hashing
 
     def unpack(folder: Path) -> None:
         try:
@@ -46,6 +68,4 @@ def read_bark(
         for path in borrowed:
             shutil.copyfile(path, folder / path.name)
 
-    unpacked = open_source(str(cache.folder("bark", source.hashes, unpack)))
-    unpacked.name = source.name
-    return replace(read_pretrained(unpacked, head, context), format="bark")
+    return cache.folder("bark", source.hashes, unpack)

@@ -1,17 +1,32 @@
-"""What a loader makes of a source."""
+"""What a source format is, and what it makes of a source."""
 
 import math
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from asrport.contract.model import ModelSpec, Vocabulary
+from asrport.contract.recipe import Recipe
 from asrport.contract.source import Reference
-from asrport.contract.weights import Array
+from asrport.contract.weights import Array, Shapes
 from asrport.errors import OptionError, SourceError
-from asrport.loaders.tensors import CheckpointTensors, expected_shapes
+from asrport.heads.catalog import head_for
+from asrport.loaders.source import Source
+from asrport.network.tensors import CheckpointTensors, encoder_shapes
+from asrport.support.cache import Cache
 
-Context = tuple[int, int]
+# How many encoder frames attention sees to the left and to the right; -1 is unlimited.
+type Context = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Request:
+    """What is wanted of a source. `trusted` says whether its own code may be run."""
+
+    recipe: Recipe
+    cache: Cache
+    trusted: bool
 
 
 @dataclass(frozen=True)
@@ -26,35 +41,67 @@ class Loaded:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """Its settings are known and supported; `load` fetches the weights."""
+    """A model whose settings are known and supported. `load` fetches its weights."""
 
     format: str
     spec: ModelSpec
     vocabulary: Vocabulary
+    # What `--head` and `--context` may be.
     heads: tuple[str, ...]
     contexts: tuple[Context, ...]
     load: Callable[[], Loaded]
     # The source's own transformers files, by name, which a bundle carries unchanged.
     configs: dict[str, bytes] = field(default_factory=dict)
+    # The extra that the reference needs, and the scratch space that `load` does.
+    reference_extra: str = "export"
+    unpacked_bytes_per_weight: float = 0.0
+    # The format's module: cached steps depend on its code.
+    reader_module: str = ""
+
+    @property
+    def shapes(self) -> Shapes:
+        """Every tensor that a model with these settings has."""
+        head_shapes = head_for(self.spec.head).tensor_shapes(self.spec.encoder.width)
+        return encoder_shapes(self.spec) | head_shapes
 
     @property
     def parameters(self) -> int:
-        return sum(map(math.prod, expected_shapes(self.spec).values()))
+        """How many weights it has."""
+        return sum(map(math.prod, self.shapes.values()))
+
+
+class SourceFormat(ABC):
+    """One way in which models are saved. `expects` names its files, for messages."""
+
+    expects: str
+
+    @abstractmethod
+    def recognizes(self, source: Source, recipe: Recipe) -> bool:
+        """Whether the source has this format's files."""
+
+    @abstractmethod
+    def read(self, source: Source, request: Request) -> Checkpoint:
+        """Reads the settings. Raises SourceError, listing each one that is not supported."""
 
 
 def refuse(problems: list[str]) -> None:
+    """Raises one SourceError that lists all the problems, if there are any."""
     if problems:
         lines = "".join(f"\n  - {problem}" for problem in problems)
         raise SourceError(f"asrport cannot export this checkpoint faithfully:{lines}")
 
 
 def choose_head(heads: tuple[str, ...], wanted: str | None) -> str:
+    """The head that was asked for, or else the checkpoint's first."""
     if wanted is not None and wanted not in heads:
-        raise OptionError(f"--head {wanted}: this checkpoint has only a {heads[0]} head.")
+        raise OptionError(
+            f"--head {wanted}: this checkpoint has only a {' and a '.join(heads)} head."
+        )
     return wanted or heads[0]
 
 
 def choose_context(contexts: tuple[Context, ...], wanted: Context | None) -> Context:
+    """The attention context that was asked for, or else the first that was trained."""
     if wanted is not None and wanted not in contexts:
         trained = "  ".join(f"{left},{right}" for left, right in contexts)
         raise OptionError(f"--context {wanted[0]},{wanted[1]} was not trained. Choose: {trained}")

@@ -1,24 +1,35 @@
 """A source's files, local or on the Hub. Each is fetched when it is first needed."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 import huggingface_hub
 import yaml
-from huggingface_hub import constants, metadata_load
+from huggingface_hub import metadata_load
 
 from asrport.contract.source import Provenance, local_name
-from asrport.digests import file_sha256, start_sha256
 from asrport.errors import HubError, SourceError
-from asrport.hub import hub_errors, is_repo_id, with_retries
+from asrport.support.digests import file_sha256, start_sha256
+from asrport.support.hub import hub_errors, is_repo_id, list_repo, with_retries
 
 _LICENSE_TERMS = ("license_name", "license_link")
 
 
+def _stamp(path: Path) -> object:
+    """Differs after any write or swap, even one that was undone: no program can set a ctime."""
+    try:
+        found = (path.stat(), path.lstat())
+    except OSError:
+        return None
+    return [(stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in found]
+
+
 @dataclass
 class Source:
+    """A folder, a lone file or a Hub repository. `names` are the files that it has."""
+
     name: str
     names: list[str]
     folder: Path | None = None
@@ -28,8 +39,11 @@ class Source:
     # Whether a file is hashed beside other work as soon as it is used, or only when asked for.
     hashes_early: bool = True
     hashing: dict[str, Callable[[], str]] = field(default_factory=dict)
+    # How each local file that is in use stood at first. The Hub's cache never changes a file.
+    stamps: dict[Path, object] = field(default_factory=dict)
 
     def locate(self, name: str) -> Path:
+        """The path of a file, which is downloaded if need be."""
         if name not in self.names:
             raise SourceError(f"{self.name} has no {name}.")
         if self.folder:
@@ -44,24 +58,42 @@ class Source:
         """Like `locate`, for a file that shapes the export: its hash goes on record."""
         path = self.locate(name)
         if name not in self.hashing:
+            if self.folder:
+                self.stamps[path] = _stamp(path)
             self.hashing[name] = (
                 start_sha256(path).result if self.hashes_early else partial(file_sha256, path)
             )
         return path
 
+    def borrow(self, other: Source) -> Source:
+        """`other`, such that the files used from it go on this source's record."""
+        return replace(other, hashing=self.hashing, stamps=self.stamps)
+
+    def check_unchanged(self) -> None:
+        """Raises SourceError if a file in use was written or replaced since it was first used."""
+        for path, stamp in self.stamps.items():
+            if _stamp(path) != stamp:
+                raise SourceError(
+                    f"{path.name} changed while it was being read. If training is still writing "
+                    "it, export a copy."
+                )
+
     @property
     def hashes(self) -> dict[str, str]:
+        """The SHA256 of each file that has been used."""
         return {name: sha256() for name, sha256 in sorted(self.hashing.items())}
 
     def notice(self) -> str:
+        """The source's own NOTICE file, if it has one."""
         if "NOTICE" not in self.names:
             return ""
         return self.locate("NOTICE").read_text("utf-8-sig", errors="replace")
 
     def provenance(self, source_format: str) -> Provenance:
+        """What a bundle records of this source, with its card's licence and languages."""
         try:
             card = metadata_load(self.locate("README.md")) if "README.md" in self.names else None
-        except (ValueError, yaml.YAMLError):
+        except ValueError, yaml.YAMLError:
             card = None  # a card is optional, so one that does not parse says nothing
         licenses, languages = (_strings((card or {}).get(key)) for key in ("license", "language"))
         return Provenance(
@@ -87,17 +119,18 @@ def _list(folder: Path) -> list[str]:
 
 
 def open_source(location: str, revision: str | None = None) -> Source:
+    """Finds a source on disk or, failing that, on the Hub."""
     path = Path(location).expanduser()
     if path.exists():
         if revision:
             raise SourceError(f"--rev is for Hub repositories, and {location} is a local path.")
         path = path.absolute()
         if path.is_dir():
-            return Source(local_name(path), _list(path), path)
+            return Source(local_name(path), _list(path), path.resolve())
         if path.suffix in (".safetensors", ".json", ".bark"):
             raise SourceError(f"{location} is one file of a model. Give the folder that holds it.")
-        return Source(path.name, [path.name], path.parent)
-    if not is_repo_id(location) or location.lower().endswith(".nemo"):
+        return Source(path.name, [path.name], path.parent.resolve())
+    if not is_repo_id(location) or location.lower().endswith((".nemo", ".ckpt")):
         raise SourceError(
             f"{location} is not a file, a folder, a Hub id (OWNER/NAME) or one of the recipes "
             "that `asrport recipes` lists. If a recipe names it, pass its path as --source."
@@ -111,13 +144,7 @@ def open_source(location: str, revision: str | None = None) -> Source:
 
 
 def open_repo(repo: str, revision: str | None) -> Source:
+    """A Hub repository at one commit."""
     with hub_errors(f"read {repo}{f' at {revision}' if revision else ''} from the Hub"):
-        if constants.HF_HUB_OFFLINE:
-            # Whether it is private cannot be asked, so assume that it is.
-            folder = Path(
-                huggingface_hub.snapshot_download(repo, revision=revision, allow_patterns=[])
-            )
-            return Source(repo, _list(folder), folder, repo, folder.name, restricted=True)
-        info = with_retries(lambda: huggingface_hub.model_info(repo, revision=revision))
-    names = [file.rfilename for file in info.siblings or []]
-    return Source(repo, names, None, repo, info.sha, bool(info.private or info.gated))
+        listing = list_repo(repo, revision)
+    return Source(repo, list(listing.sizes), None, repo, listing.commit, listing.restricted)

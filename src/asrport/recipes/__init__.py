@@ -1,1 +1,1 @@
-"""Recipes, and the steps that turn one into a bundle."""
+"""What to build: recipes, their options, and the sequence of an export."""

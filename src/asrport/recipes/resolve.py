@@ -2,31 +2,33 @@
 
 import re
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 
-import tomli_w
 from pydantic import ValidationError
 
-from asrport.contract.recipe import Recipe, describe_invalid
+from asrport.contract.manifest import Manifest
+from asrport.contract.recipe import Gates, Recipe, Settings, SourceRef, describe_invalid
 from asrport.contract.source import Provenance, local_name
-from asrport.contract.variants import VARIANTS
 from asrport.errors import OptionError
 from asrport.layouts.catalog import LAYOUTS
+from asrport.layouts.layout import Layout
+from asrport.variants.catalog import VARIANTS
 
 _BUILT_IN = Path(__file__).parent / "builtin"
 MAX_RECIPE_BYTES = 10**6
 
 
 class RecipeOptions(TypedDict, total=False):
-    """Each overrides the recipe's own value, unless it is None."""
+    """The options that override a recipe. None leaves the recipe's own value."""
 
     source: str | Path | None
     rev: str | None
+    tokenizer: str | Path | None
     variants: str | Sequence[str] | None
     decoder: Literal["fp32", "q8"] | None
-    head: Literal["ctc", "transducer"] | None
+    head: str | None
     context: tuple[int, int] | None
     layout: str | None
     fixed_frames: int | None
@@ -45,7 +47,7 @@ def _validated(data: dict[str, Any], subject: object) -> Recipe:
 
 
 def read_recipe(path: Path) -> Recipe:
-    """Paths in a recipe are relative to it."""
+    """Reads a TOML recipe. Paths in it are relative to it."""
     try:
         if path.stat().st_size > MAX_RECIPE_BYTES:
             raise OptionError("it is over the limit of 1 MB")
@@ -57,18 +59,29 @@ def read_recipe(path: Path) -> Recipe:
     def located(text: str | None) -> str | None:
         return str(path.parent / text) if text and (path.parent / text).exists() else text
 
-    source = recipe.source.model_copy(update={"location": located(recipe.source.location)})
+    source = recipe.source.model_copy(
+        update={
+            "location": located(recipe.source.location),
+            "tokenizer": located(recipe.source.tokenizer),
+        }
+    )
     return recipe.model_copy(update={"source": source, "clips": located(recipe.clips)})
 
 
 def list_recipes() -> dict[str, Recipe]:
+    """The built-in recipes, by name."""
     return {path.stem: read_recipe(path) for path in sorted(_BUILT_IN.glob("*.toml"))}
 
 
-def is_pinned(repo: str | None, revision: str | None) -> bool:
-    """Only our own recipes vouch for a commit's code: anyone can write one that pins theirs."""
-    pins = {(recipe.source.location, recipe.source.revision) for recipe in list_recipes().values()}
-    return revision is not None and (repo, revision) in pins
+def is_pinned(repo: str, revision: str | None) -> bool:
+    """Whether one of our recipes vouches for this commit's code. Anyone could pin their own."""
+    return revision is not None and _is_built_in(SourceRef(location=repo, revision=revision))
+
+
+def _is_built_in(source: SourceRef) -> bool:
+    """Whether this is the very model that one of our own recipes describes."""
+    pins = [(r.source.location, r.source.revision) for r in list_recipes().values()]
+    return (source.location, source.revision) in pins
 
 
 def _base_recipe(model: str | Path | Recipe) -> Recipe:
@@ -80,33 +93,39 @@ def _base_recipe(model: str | Path | Recipe) -> Recipe:
     path = Path(model).expanduser()
     if path.suffix.lower() == ".toml":
         return read_recipe(path)
-    name = re.sub(r"(?i)\.nemo$|\\", "", local_name(path)).lstrip(".")
+    name = re.sub(r"(?i)\.(nemo|ckpt)$|\\", "", local_name(path)).lstrip(".")
     name = name.encode(errors="replace").decode() or "model"
     return _validated({"name": name, "source": {"location": str(model)}}, model)
 
 
 def _variant_names(asked: str | Sequence[str], recipe: Recipe) -> list[str]:
     names = re.findall(r"[^,\s]+", (asked if isinstance(asked, str) else ",".join(asked)).lower())
-    for name in names or [""]:
+    gated = [name for _, table in recipe.gates if isinstance(table, dict) for name in table]
+    everything = recipe.all_variants or tuple(VARIANTS)
+    for name in [*(names or [""]), *gated, *everything]:
         if name not in (*VARIANTS, "all"):
             choices = ", ".join(VARIANTS)
             raise OptionError(f"Unknown variant {name!r}. Choose from {choices}, or all.")
-    return [*names, *(recipe.all_variants if "all" in names else ())]
+    return [*names, *(everything if "all" in names else ())]
+
+
+def _layout(name: str) -> Layout:
+    if name not in LAYOUTS:
+        raise OptionError(f"Unknown layout {name}. Choose from {', '.join(LAYOUTS)}.")
+    return LAYOUTS[name]
 
 
 def _check_combination(recipe: Recipe) -> None:
-    if recipe.layout not in LAYOUTS:
-        raise OptionError(f"Unknown layout {recipe.layout}. Choose from {', '.join(LAYOUTS)}.")
-    layout, fixed = LAYOUTS[recipe.layout], recipe.fixed_frames
+    layout, fixed = _layout(recipe.layout), recipe.fixed_frames
     conflicts = {
         "--skip-padding needs --fixed-frames": recipe.skip_padding and not fixed,
         "--streaming has a window of its own: drop --fixed-frames": recipe.streaming and fixed,
-        "--fixed-frames and --batch-size need the native layout": recipe.layout != "native"
+        "--fixed-frames and --batch-size need the native layout": not layout.is_native
         and (fixed or recipe.batch_size),
         f"{recipe.layout} reads no shards: drop --max-shard-size": recipe.max_shard_bytes
         and not layout.reads_shards,
         "--demo needs the native layout with a free length and batch size": recipe.demo
-        and (recipe.layout != "native" or fixed or recipe.batch_size),
+        and (not layout.is_native or fixed or recipe.batch_size),
         "the demo page does not stream: drop --demo": recipe.demo and recipe.streaming,
         "the leading silence fills most of the fixed window": fixed
         and recipe.leading_silence_seconds > fixed / 200,
@@ -116,7 +135,7 @@ def _check_combination(recipe: Recipe) -> None:
 
 
 def resolve_recipe(model: str | Path | Recipe, **options: Unpack[RecipeOptions]) -> Recipe:
-    """`model` is a recipe's name or file, a Hub id, a folder or a `.nemo` file."""
+    """The recipe for `model`: a recipe's name or file, a Hub id, a folder or a NeMo file."""
     base = _base_recipe(model)
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     data, pin = base.model_dump(), base.source.revision
@@ -129,7 +148,12 @@ def resolve_recipe(model: str | Path | Recipe, **options: Unpack[RecipeOptions])
         # Spelt out, the pin cannot be mistaken for a branch or tag that has its short name.
         is_short_pin = pin and len(revision) >= 7 and pin.startswith(revision.lower())
         data["source"]["revision"] = pin if is_short_pin else revision
-    if given.get("streaming") or given.get("layout", "native") != "native":
+    if tokenizer := given.pop("tokenizer", None):
+        data["source"]["tokenizer"] = str(tokenizer)
+    if _is_built_in(base.source) and not _is_built_in(SourceRef(**data["source"])):
+        # Those are facts about the pinned model. Another revision may have other terms.
+        data |= {"license": None, "attribution": ()}
+    if given.get("streaming") or ("layout" in given and not _layout(given["layout"]).is_native):
         data |= {"fixed_frames": None, "batch_size": None, "skip_padding": False}
     names = _variant_names(given.pop("variants", base.variants), base)
     data["variants"] = [name for name in VARIANTS if name in names]
@@ -139,9 +163,15 @@ def resolve_recipe(model: str | Path | Recipe, **options: Unpack[RecipeOptions])
 
 
 def as_recorded(recipe: Recipe, source: Provenance) -> Recipe:
-    """Pinned to what was used, completed from the source's card, and free of local paths."""
+    """The recipe pinned to what was used, completed from the source's card, without local paths."""
     archives = [name for name in source.files if name.lower().endswith(".nemo")]
-    pinned: dict[str, Any] = {"location": source.repo or source.name, "revision": source.revision}
+    if recipe.source.tokenizer:  # such an archive only lent its tokenizer
+        archives = []
+    pinned: dict[str, Any] = {
+        "location": source.repo or source.name,
+        "revision": source.revision,
+        "tokenizer": None,
+    }
     if archives:
         pinned |= {"file": archives[0], "sha256": source.files[archives[0]]}
     update = {
@@ -153,5 +183,19 @@ def as_recorded(recipe: Recipe, source: Provenance) -> Recipe:
     return recipe.model_copy(update=update)
 
 
-def recipe_toml(recipe: Recipe) -> bytes:
-    return tomli_w.dumps(recipe.model_dump(mode="json", exclude_none=True)).encode()
+def with_variants(recipe: Recipe, names: Collection[str]) -> Recipe:
+    """The recipe with these variants too."""
+    variants = tuple(name for name in VARIANTS if name in recipe.variants or name in names)
+    return recipe.model_copy(update={"variants": variants})
+
+
+def recorded_recipe(manifest: Manifest) -> Recipe:
+    """The recipe that a bundle was made from, without any keys that a later release added."""
+
+    def known(data: dict[str, Any], kind: type[Settings]) -> dict[str, Any]:
+        return {key: value for key, value in data.items() if key in kind.model_fields}
+
+    data = known(manifest.settings.model_dump(), Recipe)
+    data["source"] = known(data.get("source", {}), SourceRef)
+    data["gates"] = known(data.get("gates", {}), Gates)
+    return _validated(data, "The bundle's recipe")

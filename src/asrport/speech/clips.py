@@ -8,15 +8,15 @@ import numpy as np
 
 from asrport.client.audio import file_blocks
 from asrport.contract.weights import Array
-from asrport.digests import files_sha256
 from asrport.errors import AudioError
+from asrport.support.digests import files_sha256, value_sha256
 
 MIN_SECONDS, MAX_SECONDS = 0.1, 300
 
 
 @dataclass(frozen=True)
 class Clip:
-    """`origin` is the list and line that named it, for messages."""
+    """A recording, or a stretch of one. `origin` is the list and line that named it."""
 
     name: str
     path: Path
@@ -27,6 +27,7 @@ class Clip:
     origin: str | None = None
 
     def read(self, rate: int) -> Array:
+        """Its mono samples at this rate."""
         try:
             return self._read(rate)
         except AudioError as error:
@@ -57,15 +58,21 @@ class Clip:
 
 @dataclass(frozen=True)
 class ClipSet:
-    """`label` goes into the bundle, so it holds no path."""
+    """Clips, with a `label` that goes into the bundle and so holds no path."""
 
     label: str
     clips: tuple[Clip, ...]
     synthetic: bool = False
 
 
-def clips_key(clips: Sequence[Clip]) -> object:
-    """Changes whenever the clips' audio does."""
+def clips_key(clips: Sequence[Clip]) -> list[object]:
+    """A value for each clip that changes whenever its audio does."""
     paths = list(dict.fromkeys(clip.path for clip in clips))
     hashes = dict(zip(paths, files_sha256(paths), strict=True))
     return [(hashes[clip.path], clip.offset_seconds, clip.seconds) for clip in clips]
+
+
+def clip_digests(clips: Sequence[Clip]) -> list[str]:
+    """A short hash of each clip's audio, script and language, but not of its name."""
+    pairs = zip(clips_key(clips), clips, strict=True)
+    return [value_sha256([audio, clip.script, clip.language])[:12] for audio, clip in pairs]

@@ -10,12 +10,13 @@ import pyarrow
 from pyarrow import parquet
 
 from asrport.errors import AudioError
-from asrport.hub import hub_errors, is_repo_id, with_retries
-from asrport.speech import lists
+from asrport.speech import folders, lists
 from asrport.speech.clips import Clip
+from asrport.speech.rows import Row
+from asrport.support.hub import hub_errors, is_repo_id, list_repo, with_retries
 
 MAX_DATASET_BYTES = 5 * 10**9
-_SUFFIXES = (*lists.AUDIO_SUFFIXES, ".parquet", ".jsonl", ".json", ".csv", ".tsv", ".txt")
+_SUFFIXES = (*folders.AUDIO_SUFFIXES, *folders.LIST_SUFFIXES, ".parquet", ".txt")
 
 
 def _parquet_clips(path: Path, scratch: Path) -> Iterator[Clip]:
@@ -25,52 +26,53 @@ def _parquet_clips(path: Path, scratch: Path) -> Iterator[Clip]:
     folder = Path(tempfile.mkdtemp(dir=scratch))
     for number, row in enumerate(rows, 1):
         origin = f"{path.name}, row {number}"
+        cells = Row(row, origin)
         audio = next((v for v in row.values() if isinstance(v, dict) and v.get("bytes")), None)
         if audio:
             name, file = Path(audio.get("path") or f"row-{number}").stem, folder / str(number)
             file.write_bytes(audio["bytes"])
-        elif written := lists.first_of(row, lists.PATH_KEYS):
-            file = lists.find_audio(path.parent, written, origin)
+        elif written := cells.text(lists.PATH_KEYS):
+            file = lists.find_audio(lists.beside(path), written, origin)
             name = file.stem
         else:
             raise AudioError(f"{origin}: no column holds audio. The columns: {', '.join(row)}.")
-        script, language = (
-            lists.first_of(row, k) for k in (lists.SCRIPT_KEYS, lists.LANGUAGE_KEYS)
-        )
+        script, language = cells.text(lists.SCRIPT_KEYS), cells.text(lists.LANGUAGE_KEYS)
         yield Clip(name, file, script, language, origin=origin)
 
 
 def read_dataset(location: str, scratch: Path) -> tuple[Clip, ...]:
-    """`location` is OWNER/NAME, and may go on to a folder of the data set."""
-    owner, name, *folders = [*location.strip("/").split("/"), ""]
-    repo, inside = f"{owner}/{name}", "/".join(folders)
-    if not is_repo_id(repo) or ".." in folders:
+    """The clips of a data set. `location` is OWNER/NAME, and may go on to a folder of it."""
+    owner, name, *inner = [*location.strip("/").split("/"), ""]
+    repo, inside = f"{owner}/{name}", "/".join(inner)
+    if not is_repo_id(repo) or ".." in inner:
         raise AudioError(f"hf://datasets/{location} is not of the form hf://datasets/OWNER/NAME.")
     with hub_errors(f"read the data set {repo}"):
-        info = with_retries(lambda: huggingface_hub.dataset_info(repo, files_metadata=True))
+        listing = list_repo(repo, repo_type="dataset")
         sizes = {
-            file.rfilename: file.size or 0
-            for file in info.siblings or []
-            if file.rfilename.startswith(inside) and file.rfilename.lower().endswith(_SUFFIXES)
+            path: size
+            for path, size in listing.sizes.items()
+            if path.startswith(inside) and path.lower().endswith(_SUFFIXES)
         }
         if not sizes:
             raise AudioError(f"The data set {location} has no audio or parquet files.")
-        if sum(sizes.values()) > MAX_DATASET_BYTES or len(sizes) > 2 * lists.MAX_CLIPS:
+        if sum(sizes.values()) > MAX_DATASET_BYTES or len(sizes) > 2 * folders.MAX_CLIPS:
             raise AudioError(
                 f"The data set {location} is over the limit of {MAX_DATASET_BYTES // 10**9} GB or "
-                f"{lists.MAX_CLIPS} clips. Name one of its folders: hf://datasets/{repo}/FOLDER."
+                f"{folders.MAX_CLIPS} clips. Name one of its folders: hf://datasets/{repo}/FOLDER."
             )
         patterns = [f"{inside}*{suffix}" for suffix in {Path(file).suffix for file in sizes}]
         snapshot = with_retries(
             lambda: huggingface_hub.snapshot_download(
-                repo, repo_type="dataset", revision=info.sha, allow_patterns=patterns
+                repo, repo_type="dataset", revision=listing.commit, allow_patterns=patterns
             )
         )
     tables = [Path(snapshot, file) for file in sorted(sizes) if file.endswith(".parquet")]
     try:
         rows = (clip for table in tables for clip in _parquet_clips(table, scratch))
         clips = (
-            lists.numbered(rows, location) if tables else lists.read_clips(Path(snapshot, inside))
+            folders.numbered(rows, location)
+            if tables
+            else folders.read_clips(Path(snapshot, inside))
         )
     except pyarrow.ArrowException as error:
         raise AudioError(f"The data set {location} has a damaged parquet file: {error}") from None

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from asrport.client.decoding import recognize_features
 from asrport.client.features import FrontEnd
 from asrport.client.graphs import Engine
 from asrport.client.text import Speller
@@ -53,7 +52,7 @@ def _save_expected(folder: Path, interface: Interface, results: Sequence[ClipRes
 
 
 def start_fixture(folder: Path, interface: Interface, window: Array, mel_filters: Array) -> None:
-    """All that needs no reference. Until validation, the features are the client's own."""
+    """Writes all that needs no reference. Until validation, the features are the client's own."""
     features = interface.model.features
     (folder / AUDIO).parent.mkdir(exist_ok=True)
     np.save(folder / WINDOW_PATH, window)
@@ -67,33 +66,38 @@ def start_fixture(folder: Path, interface: Interface, window: Array, mel_filters
 
 
 def bundle_clip(folder: Path) -> Clip:
+    """The fixture's audio, as a clip."""
     return Clip(NAME, folder / AUDIO, fixture_clip().script, fixture_clip().language)
 
 
 def finish_fixture(
     folder: Path, interface: Interface, piece: Piece, results: Sequence[ClipResult]
 ) -> None:
+    """Writes the source's features and outputs, and what was heard in each clip."""
     _save_features(folder, piece.features, piece.valid_frames)
     np.save(folder / ENCODED, np.ascontiguousarray(piece.source.encoded[None]))
     _save_expected(folder, interface, results)
 
 
 def replay(folder: Path, manifest: Manifest, variant: str) -> str | None:
-    """Returns what is wrong, if anything is."""
+    """Runs a variant on the fixture. Returns what is wrong, if anything is."""
     interface = manifest.interface
     engine = Engine(folder, interface, variant)
     valid_frames = int(np.load(folder / MASK).sum())
-    encoded, decoded = recognize_features(engine, np.load(folder / FEATURES)[0], valid_frames)
+    encoded, decoded = engine.recognize(np.load(folder / FEATURES)[0], valid_frames, as_source=True)
     if not np.isfinite(encoded).all():
         return "its output on the fixture is not finite"
     if manifest.validation is None:
         return None
     expected = json.loads((folder / EXPECTED).read_bytes())["clips"][NAME][variant]
-    snr = snr_db(np.load(folder / ENCODED)[0], encoded, scores=engine.head.kind == "ctc")
+    snr = snr_db(np.load(folder / ENCODED)[0], encoded, scores=engine.head.scores_frames)
     if snr < min(expected["snr_db"] - REPLAY_SLACK_DB, REPLAY_CEILING_DB):
         return f"its output on the fixture has an SNR of {snr} dB, not {expected['snr_db']} dB"
     text = Speller(folder, interface).text(decoded.emissions)
-    is_steady = variant == "fp32" or manifest.validation.judged_clips
+    is_steady = (
+        manifest.validation.variants[variant].gates["drift"].limit == 0
+        or manifest.validation.judged_clips
+    )
     if is_steady and word_errors([(expected["text"], text)]).rate > REPLAY_MAX_WER:
         return f"it hears {text!r} in the fixture, not {expected['text']!r}"
     return None

@@ -1,50 +1,99 @@
-"""Sums the clips' results into a report, and holds each variant to its gates."""
+"""The gates: which figures fail a variant, and when there is too little evidence to tell."""
 
 import math
-import platform
-import statistics
-from collections.abc import Callable, Collection, Sequence
-from datetime import UTC, datetime
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
-from asrport.contract.recipe import Gates, VariantName
-from asrport.contract.report import ClipResult, Report, VariantReport
-from asrport.speech.clips import ClipSet
+from asrport.contract.recipe import Gates
+from asrport.contract.report import ClipResult, Gate
 from asrport.speech.sets import language_code
-from asrport.validate.metrics import WordErrors, word_errors, words_of
+from asrport.validate.metrics import WordErrors, word_errors
+from asrport.variants.catalog import VARIANTS
 
-# Above this word error rate against the scripts, or with no scripts below this confidence, the
-# source is guessing, and a variant that guesses otherwise is no worse.
-MAX_SOURCE_WER, MIN_SOURCE_CONFIDENCE = 0.5, 0.6
-MIN_GROUP_WORDS = 20
+# A normal variable exceeds this many deviations 1 % of the time.
+ONE_PERCENT_DEVIATIONS = 2.33
+# Word errors come in runs of about two, which doubles their variance.
+ERROR_RUN_WORDS = 2
+# The clips must be able to fail a variant whose drift is this many times its gate.
+DETECTED_EXCESS = 3
+# Each language and band of lengths with enough words is held, alone, to a multiple of the gate.
+MIN_GROUP_WORDS, GROUP_GATE_FACTOR = 20, 2
+# Where only numbers are compared, the source must emit tokens on this much audio.
+MIN_SPOKEN_SECONDS = 10
 LENGTH_BANDS = {"under 5 s": 5, "5 to 15 s": 15, "15 to 40 s": 40, "over 40 s": math.inf}
-Clips = Sequence[ClipResult]
+
+type Clips = Sequence[ClipResult]
+
+
+@dataclass
+class Verdict:
+    """Why a variant fails, and what is missing before it can pass. Both are empty if it passes."""
+
+    failures: list[str] = field(default_factory=list)
+    shortfalls: list[str] = field(default_factory=list)
+
+
+def gates_for(name: str, asked: Gates) -> dict[str, Gate]:
+    """A variant's gates, by the figure that each limits: the recipe's, or else the defaults."""
+    usual = VARIANTS[name].limits
+
+    def ceiling(limit: float, default: float) -> Gate:
+        return Gate(limit=limit, loosened=limit > default)
+
+    def floor(limit: float, default: float) -> Gate:
+        return Gate(limit=limit, loosened=limit < default)
+
+    return {
+        "drift": ceiling(asked.max_drift.get(name, usual.max_drift), usual.max_drift),
+        "wer_increase": ceiling(asked.max_wer_increase, Gates().max_wer_increase),
+        "snr_db": floor(asked.min_snr_db.get(name, usual.min_snr_db), usual.min_snr_db),
+        "worst_clip_snr_db": floor(
+            asked.min_clip_snr_db.get(name, usual.min_clip_snr_db), usual.min_clip_snr_db
+        ),
+        "lost_frames": ceiling(
+            asked.max_lost_frames.get(name, usual.max_lost_frames), usual.max_lost_frames
+        ),
+    }
+
+
+def _noise_variance(limit: float) -> float:
+    return ERROR_RUN_WORDS * limit * (1 - min(limit, 1))
 
 
 def beyond_noise(errors: int, words: int, limit: float) -> bool:
-    """Whether a variant that is truly at the limit would make this many errors under 1 % of times.
+    """Whether a variant that is truly at the limit would do this badly under 1 % of the time."""
+    return errors > words * limit + ONE_PERCENT_DEVIATIONS * math.sqrt(
+        words * _noise_variance(limit)
+    )
 
-    Errors come in runs of about two words, which doubles their variance.
-    """
-    return errors > words * limit + 2.33 * math.sqrt(2 * words * limit * max(1 - limit, 0))
+
+def words_to_tell(rate: float, limit: float) -> int:
+    """How many words it takes for an error rate above the limit to be beyond noise."""
+    if limit == 0:
+        return MIN_GROUP_WORDS
+    return math.ceil(ONE_PERCENT_DEVIATIONS**2 * _noise_variance(limit) / (rate - limit) ** 2)
 
 
-def _grouped(clips: Clips, key: Callable[[ClipResult], str]) -> dict[str, list[ClipResult]]:
+def grouped(clips: Clips, key: Callable[[ClipResult], str]) -> dict[str, list[ClipResult]]:
+    """The clips by the label that `key` gives each."""
     groups: dict[str, list[ClipResult]] = {}
     for clip in clips:
         groups.setdefault(key(clip), []).append(clip)
     return groups
 
 
-def _language(clip: ClipResult) -> str:
+def language_of(clip: ClipResult) -> str:
+    """A clip's language without its region."""
     return language_code(clip.language) if clip.language else "unstated"
 
 
-def _length_band(clip: ClipResult) -> str:
+def length_band(clip: ClipResult) -> str:
+    """The key of LENGTH_BANDS that a clip falls under."""
     return next(band for band, seconds in LENGTH_BANDS.items() if clip.seconds < seconds)
 
 
-def _against_scripts(clips: Clips, variant: str | None = None) -> WordErrors:
+def against_scripts(clips: Clips, variant: str | None = None) -> WordErrors:
+    """A variant's word errors, or else the source's, on the clips that have scripts."""
     return word_errors(
         (clip.script, (clip.variants[variant] if variant else clip.source).text)
         for clip in clips
@@ -53,134 +102,89 @@ def _against_scripts(clips: Clips, variant: str | None = None) -> WordErrors:
 
 
 def drift(clips: Clips, variant: str) -> WordErrors:
+    """A variant's word errors against the source's text."""
     return word_errors((clip.source.text, clip.variants[variant].text) for clip in clips)
 
 
-def _source_transcribes(clips: Clips) -> bool:
-    if (errors := _against_scripts(clips)).words:
-        return errors.rate <= MAX_SOURCE_WER
-    spoken = [clip.confidence for clip in clips if words_of(clip.source.text)]
-    return bool(spoken) and statistics.mean(spoken) >= MIN_SOURCE_CONFIDENCE
-
-
-def _word_failures(judged: Clips, name: VariantName, gates: Gates) -> list[str]:
-    failures, limit = [], gates.max_drift.get(name, Gates().max_drift[name])
-    # Each language and length is also held, alone, to twice the limit: others could hide its loss.
-    groups = {"": judged}
-    for key in (_language, _length_band):
-        groups |= {f" ({label})": group for label, group in _grouped(judged, key).items()}
-    for label, group in groups.items():
-        errors, gate = drift(group, name), 2 * limit if label else limit
-        if label and errors.words < MIN_GROUP_WORDS:
-            continue
-        if beyond_noise(errors.errors, errors.words, gate):
-            failures.append(f"drift{label} is {errors.rate:.2%}, and the gate is {gate:.1%}")
-            break
-    ours, source = _against_scripts(judged, name), _against_scripts(judged)
-    if beyond_noise(ours.errors - source.errors, ours.words, gates.max_wer_increase):
+def number_failures(
+    snr_db: float, worst_clip_snr_db: float, lost_frames: float, gates: dict[str, Gate]
+) -> list[str]:
+    """The gates on the outputs themselves, which apply whatever the words are."""
+    failures = []
+    if snr_db < (limit := gates["snr_db"].limit):
+        failures.append(f"its SNR is {snr_db:.1f} dB, and the gate is {limit:g} dB")
+    if worst_clip_snr_db < (limit := gates["worst_clip_snr_db"].limit):
         failures.append(
-            f"its word error rate is {ours.rate:.2%}, and the source's {source.rate:.2%}"
+            f"its worst clip's SNR is {worst_clip_snr_db:.1f} dB, and the gate is {limit:g} dB"
         )
+    if lost_frames > (limit := gates["lost_frames"].limit):
+        failures.append(f"it loses {lost_frames:.2%} of the frames, and the gate is {limit:.1%}")
     return failures
 
 
-def _variant_report(clips: Clips, judged: Clips, name: VariantName, gates: Gates) -> VariantReport:
-    results = [clip.variants[name] for clip in clips]
-    snr = statistics.median(result.snr_db for result in results)
-    floor = gates.min_snr_db.get(name, Gates().min_snr_db[name])
-    failures = [] if snr >= floor else [f"its SNR is {snr:.1f} dB, and the gate is {floor:g} dB"]
-    if min(result.snr_db for result in results) < -100:
-        failures.append("an output is not finite, or has the wrong length")
-    if name == "fp32":
-        # Equal tokens with other words would mean that the vocabulary file is wrong.
-        wrong = [
-            clip
-            for clip, result in zip(clips, results, strict=True)
-            if not result.exact or (result.same_tokens and drift([clip], name).errors)
-        ]
-        failures += [f"{len(wrong)} of {len(clips)} clips differ from the source"] * bool(wrong)
-    else:
-        failures += _word_failures(judged, name, gates)
-
-    def same(text: str | None, clip: ClipResult) -> bool:
-        return words_of(text or "") == words_of(clip.source.text)
-
-    def badness(clip: ClipResult) -> tuple[bool, int, float]:
+def exactness_failures(clips: Clips, name: str) -> list[str]:
+    """For a variant that must give the source's own steps and words on every clip."""
+    wrong = 0
+    for clip in clips:
         result = clip.variants[name]
-        return result.exact, -drift([clip], name).errors, result.snr_db
+        misspelt = result.same_tokens and drift([clip], name).errors > 0
+        if misspelt or not result.exact:
+            wrong += 1
+    return [f"{wrong} of {len(clips)} clips differ from the source"] if wrong else []
 
-    pooled, scripted = drift(judged, name), _against_scripts(judged, name)
-    from_audio = results[0].audio_text is not None
-    by_length = _grouped(sorted(judged, key=lambda clip: clip.seconds), _length_band)
-    return VariantReport(
-        # A tie excuses a clip from the gate, but one whose tokens then differ is not called exact.
-        exact=sum(result.exact and result.same_tokens for result in results),
-        same_tokens=sum(result.same_tokens for result in results),
-        same_text=sum(same(clip.variants[name].text, clip) for clip in clips),
-        same_text_from_audio=(
-            sum(same(clip.variants[name].audio_text, clip) for clip in clips)
-            if from_audio
-            else None
+
+def _group_failures(judged: Clips, name: str, limit: float) -> list[str]:
+    """One language or length can be lost while the others hide it in the total."""
+    gate = GROUP_GATE_FACTOR * limit
+    for key in (language_of, length_band):
+        for label, group in grouped(judged, key).items():
+            errors = drift(group, name)
+            if errors.words >= MIN_GROUP_WORDS and beyond_noise(errors.errors, errors.words, gate):
+                return [f"drift ({label}) is {errors.rate:.2%}, and the gate is {gate:.1%}"]
+    return []
+
+
+def word_verdict(judged: Clips, name: str, gates: dict[str, Gate]) -> Verdict:
+    """The gates on words. A rate that is over its gate, but within noise, decides nothing."""
+    verdict, found = Verdict(), drift(judged, name)
+    ours, source = against_scripts(judged, name), against_scripts(judged)
+    rates = {
+        "drift": (found, gates["drift"].limit),
+        "its word error rate above the source's": (
+            WordErrors(ours.words, ours.errors - source.errors),
+            gates["wer_increase"].limit,
         ),
-        step_agreement=sum(r.equal_steps for r in results)
-        / sum(len(c.source.tokens) for c in clips),
-        snr_db=round(snr, 2),
-        drift=pooled.rate if judged else None,
-        deletions=pooled.deletions / max(pooled.words, 1) if judged else None,
-        wer=scripted.rate if scripted.words else None,
-        drift_by_language={k: drift(g, name).rate for k, g in _grouped(judged, _language).items()},
-        drift_by_length={band: drift(group, name).rate for band, group in by_length.items()},
-        times_real_time=round(sum(c.seconds for c in clips) / sum(r.seconds for r in results), 1),
-        failures=failures,
-        worst_clips=[clip.name for clip in sorted(clips, key=badness)[:3]],
-    )
-
-
-def _processor() -> str:
-    """Names the instructions that decide how 8-bit products are computed."""
-    listing = Path("/proc/cpuinfo")
-    flags = set(listing.read_text("utf-8").split()) if listing.exists() else set()
-    known = ("avx2", "avx512f", "avx_vnni", "avx512_vnni", "amx_int8", "asimddp", "i8mm")
-    return " ".join([platform.machine(), *(flag for flag in known if flag in flags)])
-
-
-def judge(
-    clips: Clips,
-    variants: Sequence[VariantName],
-    clip_set: ClipSet,
-    languages: Collection[str],
-    gates: Gates,
-    reference: str,
-) -> Report:
-    """Words are judged in the languages that the source transcribes, of those that it claims."""
-    claimed = set(map(language_code, languages))
-    by_language = _grouped(clips, _language)
-    understood = {
-        language
-        for language, group in by_language.items()
-        if (not claimed or language in claimed or not clip_set.synthetic)
-        and _source_transcribes(group)
     }
-    judged = [clip for clip in clips if _language(clip) in understood]
-    worst, scripted = max(clips, key=lambda clip: clip.feature_error), _against_scripts(judged)
-    failure = (
-        f"front end: features are {worst.feature_error:.2g} from the source's on {worst.name}, "
-        f"and the gate is {gates.max_feature_error:g}"
-    )
-    return Report(
-        created_at_utc=f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
-        reference=reference,
-        clip_set=clip_set.label,
-        synthetic=clip_set.synthetic,
-        clips=len(clips),
-        seconds=round(sum(clip.seconds for clip in clips), 1),
-        source_nonempty=sum(bool(clip.source.text) for clip in clips),
-        judged_clips=len(judged),
-        judged_words=sum(len(words_of(clip.source.text)) for clip in judged),
-        unjudged_languages=sorted((claimed or set(by_language)) - understood - {"unstated"}),
-        source_wer=scripted.rate if scripted.words else None,
-        feature_error=worst.feature_error,
-        processor=_processor(),
-        failures=[failure] * (worst.feature_error > gates.max_feature_error),
-        variants={name: _variant_report(clips, judged, name, gates) for name in variants},
-    )
+    for label, (errors, limit) in rates.items():
+        fault = f"{label} is {errors.rate:.2%}, and the gate is {limit:.1%}"
+        if beyond_noise(errors.errors, errors.words, limit):
+            verdict.failures.append(fault)
+        elif errors.rate > limit:
+            more = max(1, words_to_tell(errors.rate, limit) - errors.words)
+            verdict.shortfalls.append(
+                f"{name}: {fault}; telling that from chance takes about {more:,} more words"
+            )
+    if not verdict.failures:
+        verdict.failures += _group_failures(judged, name, gates["drift"].limit)
+    return verdict
+
+
+def evidence_shortfalls(
+    clips: Clips, judged_words: int | None, drift_limits: Sequence[float]
+) -> list[str]:
+    """What more the clips must hold. `judged_words` is None where the source only guesses."""
+    if judged_words is not None:
+        needed = max(words_to_tell(DETECTED_EXCESS * limit, limit) for limit in drift_limits)
+        if judged_words < needed:
+            return [
+                f"the clips have {judged_words} words that can be judged, and these gates need "
+                f"{needed}: add {needed - judged_words} more"
+            ]
+        return []
+    spoken = sum(clip.seconds for clip in clips if clip.source.text)
+    if spoken < MIN_SPOKEN_SECONDS:
+        return [
+            f"the source hears something in {spoken:.1f} s of the clips, and the gates need "
+            f"{MIN_SPOKEN_SECONDS} s: add {MIN_SPOKEN_SECONDS - spoken:.1f} s more of speech"
+        ]
+    return []

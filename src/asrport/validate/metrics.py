@@ -26,19 +26,22 @@ def _fold(character: str) -> str:
 
 
 def words_of(text: str) -> list[str]:
-    """Without case and punctuation, in any script. Accents count."""
+    """The words of a text, without case and punctuation, in any script. Accents count."""
     folded = unicodedata.normalize("NFKC", text).casefold().translate(_FOLDED)
     return [word for spelt in "".join(map(_fold, folded)).split() if (word := spelt.strip("'"))]
 
 
 @dataclass(frozen=True)
 class WordErrors:
+    """Counts of expected words and of errors. Deletions are among the errors."""
+
     words: int = 0
     errors: int = 0
     deletions: int = 0
 
     @property
     def rate(self) -> float:
+        """The word error rate, as a fraction."""
         return self.errors / max(self.words, 1)
 
 
@@ -47,7 +50,7 @@ def _align(expected: str, heard: str) -> jiwer.WordOutput:
 
 
 def word_errors(pairs: Iterable[tuple[str, str]]) -> WordErrors:
-    """Summed over (expected, heard) pairs."""
+    """The errors of (expected, heard) pairs, summed."""
     words = errors = deletions = 0
     for result in (_align(*pair) for pair in pairs):
         words += result.hits + result.substitutions + result.deletions
@@ -69,12 +72,26 @@ def marked_words(expected: str, heard: str) -> list[tuple[bool, str, str]]:
     ]
 
 
-def snr_db(expected: Array, found: Array, scores: bool = False) -> float:
-    """Median over rows. Scores are compared up to each row's offset, which a softmax ignores."""
-    if expected.shape != found.shape or not np.isfinite(found).all():
-        return -MAX_SNR_DB
+def row_snr_db(expected: Array, found: Array, scores: bool = False) -> Array:
+    """The signal-to-noise ratio of each row of two arrays [rows, width].
+
+    `scores` are compared up to each row's offset, which a softmax ignores. Rows that are missing
+    or not finite get the lowest ratio.
+    """
+    if not is_usable(expected, found):
+        return np.full(len(expected), -MAX_SNR_DB)
     signal, noise = expected.astype(np.float64), found.astype(np.float64) - expected
     if scores:
         signal, noise = (rows - rows.mean(1, keepdims=True) for rows in (signal, noise))
     ratio = (np.square(signal).sum(1) + 1e-30) / (np.square(noise).sum(1) + 1e-50)
-    return round(min(float(np.median(10 * np.log10(ratio))), MAX_SNR_DB), 2)
+    return np.asarray(np.minimum(10 * np.log10(ratio), MAX_SNR_DB))
+
+
+def snr_db(expected: Array, found: Array, scores: bool = False) -> float:
+    """The median of `row_snr_db`."""
+    return round(float(np.median(row_snr_db(expected, found, scores))), 2)
+
+
+def is_usable(expected: Array, found: Array) -> bool:
+    """Whether an output is finite, and has the expected shape."""
+    return expected.shape == found.shape and bool(np.isfinite(found).all())

@@ -1,6 +1,8 @@
 """Runs the source on the clips, and keeps what it did on disk, a file per piece of a clip."""
 
-from collections.abc import Iterable, Iterator
+import gc
+import json
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -8,9 +10,13 @@ import numpy as np
 
 from asrport.client.segments import split_at_pauses, window_samples
 from asrport.contract.graph import Interface
-from asrport.contract.source import Observation, Reference
+from asrport.contract.source import Observation, Reference, SourceFacts
 from asrport.contract.weights import Array
-from asrport.speech.clips import Clip
+from asrport.speech.clips import Clip, clips_key
+from asrport.support.cache import Cache
+from asrport.support.progress import Progress
+
+_FACTS = "facts.json"
 
 
 @dataclass(frozen=True)
@@ -24,12 +30,37 @@ class Piece:
 
 
 def clip_pieces(clip: Clip, interface: Interface) -> list[Array]:
+    """A clip's samples, cut at pauses if they do not fit a fixed window."""
     rate = interface.model.features.sample_rate
     samples = clip.read(rate)
     return list(split_at_pauses([samples], rate, window_samples(interface) or len(samples)))
 
 
-def record(reference: Reference, clips: Iterable[Clip], interface: Interface, folder: Path) -> None:
+@dataclass(frozen=True)
+class Observed:
+    """What the source did with `clips` clips, in a folder of the cache."""
+
+    folder: Path
+    clips: int
+    facts: SourceFacts
+
+    def pieces(self, clip_index: int) -> list[Piece]:
+        """The pieces of one clip, in order."""
+        pieces: list[Piece] = []
+        while (path := self.folder / f"{clip_index}-{len(pieces)}.npz").exists():
+            with np.load(path) as file:
+                saved = {
+                    name: array if array.ndim else array.item() for name, array in file.items()
+                }
+            given = {name: saved.pop(name) for name in ("samples", "features", "valid_frames")}
+            pieces.append(Piece(**given, source=Observation(**saved)))
+        return pieces
+
+
+def _record(
+    reference: Reference, clips: Iterable[Clip], interface: Interface, folder: Path
+) -> None:
+    (folder / _FACTS).write_text(json.dumps(asdict(reference.facts())), "utf-8")
     lead = interface.model.features.leading_samples
     for index, clip in enumerate(clips):
         for number, samples in enumerate(clip_pieces(clip, interface)):
@@ -43,11 +74,27 @@ def record(reference: Reference, clips: Iterable[Clip], interface: Interface, fo
             )
 
 
-def recorded(folder: Path, clip_index: int) -> Iterator[Piece]:
-    number = 0
-    while (path := folder / f"{clip_index}-{number}.npz").exists():
-        with np.load(path) as file:
-            saved = {name: array if array.ndim else array.item() for name, array in file.items()}
-        given = [saved.pop(name) for name in ("samples", "features", "valid_frames")]
-        yield Piece(*given, source=Observation(**saved))  # type: ignore[misc]
-        number += 1
+def observe_source(
+    open_reference: Callable[[], Reference],
+    reader_module: str,
+    source_key: object,
+    clips: Sequence[Clip],
+    interface: Interface,
+    cache: Cache,
+    progress: Progress,
+) -> Observed:
+    """Runs the source on the clips, unless the cache has the result."""
+
+    def build(folder: Path) -> None:
+        with progress.step("Loading the source's own code"):
+            reference = open_reference()
+        _record(
+            reference, progress.track(clips, "Running the source", len(clips)), interface, folder
+        )
+        # NeMo's models are in reference cycles, and would stay in memory beside the graphs.
+        del reference
+        gc.collect()
+
+    key = [source_key, interface.model.features, interface.fixed_frames, clips_key(clips)]
+    folder = cache.folder("reference", key, build, code=[reader_module])
+    return Observed(folder, len(clips), SourceFacts(**json.loads((folder / _FACTS).read_bytes())))

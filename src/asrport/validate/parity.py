@@ -1,27 +1,32 @@
 """Runs a bundle's files on what the source was run on, and compares."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
+from pydantic import TypeAdapter
 
-from asrport.client.decoding import Decoded, recognize_features
 from asrport.client.features import FrontEnd, MelStream
 from asrport.client.graphs import CPU_PROVIDER, Engine, Graph
 from asrport.client.text import Speller
-from asrport.contract.graph import Interface
-from asrport.contract.model import HeadSpec
+from asrport.contract.graph import MEL_FILTERS_PATH, WINDOW_PATH, Interface
+from asrport.contract.manifest import Manifest
 from asrport.contract.report import Comparison, Decoding
-from asrport.contract.source import Observation
+from asrport.contract.source import Observation, SourceFacts
 from asrport.contract.weights import Array
-from asrport.validate.metrics import snr_db
-from asrport.validate.observations import Piece
+from asrport.heads.head import Decoded
+from asrport.support.cache import Cache
+from asrport.support.digests import files_sha256
+from asrport.support.progress import Progress
+from asrport.validate.metrics import MAX_SNR_DB, is_usable, row_snr_db, snr_db
+from asrport.validate.observations import Observed, Piece
 
-# Two float32 runs of a deep encoder move a score by up to about this much.
-TIE_MARGIN = 5e-4
+_COMPARISONS = TypeAdapter(list[Comparison])
+# A frame of zeros has an SNR of 0 dB.
+LOST_FRAME_SNR_DB = 0.5
 # A float32 FFT gets a bin this far below the loudest right to about 1e-4, and deeper ones worse.
 RESOLVED_POWER_RATIO = 1e6
 _UNUSABLE = 1e9
@@ -50,10 +55,13 @@ class FrontEndCheck:
         return discount * mel.std(0).clip(max=1) if self.spec.normalize else discount
 
     def error(self, piece: Piece) -> float:
-        """The source pads with zeros, so a reflecting front end is checked away from the edges."""
+        """The largest error of a feature.
+
+        The source pads with zeros, so a reflecting front end is checked away from the edges.
+        """
         spec, valid = self.spec, piece.valid_frames
         ours, our_valid = self.front_end(piece.samples)
-        if our_valid != valid:
+        if ours[:our_valid].shape != piece.features[:valid].shape:
             return _UNUSABLE
         source, ours = piece.features[:valid], ours[:valid]
         edge = -(-spec.fft_samples // 2 // spec.hop_samples) if spec.pad_mode == "reflect" else 0
@@ -72,6 +80,7 @@ class FrontEndCheck:
 
 
 def source_decoding(pieces: Sequence[Piece]) -> Decoding:
+    """The source's result for a whole clip."""
     return Decoding(
         text=" ".join(piece.source.text for piece in pieces if piece.source.text),
         tokens=np.concatenate([piece.source.tokens for piece in pieces]).tolist(),
@@ -79,84 +88,125 @@ def source_decoding(pieces: Sequence[Piece]) -> Decoding:
     )
 
 
-def steps_agree(head: HeadSpec, source: Observation, found: Decoded) -> tuple[bool, int]:
-    """Whether the paths are the same but for ties, and how many steps are."""
-    shared = min(len(source.tokens), len(found.tokens))
-    equal = source.tokens[:shared] == found.tokens[:shared]
-    if head.durations:
-        equal &= source.durations[:shared] == found.durations[:shared]
-    tied = source.margins[:shared] < TIE_MARGIN
-    if equal.all():
-        frames = [emission.frame for emission in found.emissions]
-        return len(source.tokens) == len(found.tokens) and frames == source.frames.tolist(), shared
-    if head.kind == "ctc":
-        return len(source.tokens) == len(found.tokens) and bool((equal | tied).all()), int(
-            (equal | tied).sum()
+def setting_faults(folder: Path, interface: Interface, facts: SourceFacts) -> list[str]:
+    """Where the bundle's settings or vocabulary are not the source's own."""
+    head = interface.model.head
+    pairs = {
+        "sample rate": (interface.model.features.sample_rate, facts.sample_rate),
+        "blank id": (head.blank_id, facts.blank_id),
+        "list of durations": (list(head.durations), facts.durations),
+        "limit of tokens on a frame": (head.max_symbols, facts.max_symbols or head.max_symbols),
+    }
+    faults = [
+        f"settings: the bundle's {label} is {ours}, and the source's is {theirs}"
+        for label, (ours, theirs) in pairs.items()
+        if ours != theirs
+    ]
+    ours = [spelt.decode(errors="replace") for spelt in Speller(folder, interface).spellings]
+    misspelt = [
+        token
+        for token, pair in enumerate(zip_longest(ours, facts.spellings, fillvalue="missing"))
+        if pair[0].split() != pair[1].split()
+    ]
+    if misspelt:
+        faults.append(
+            f"vocabulary: {len(misspelt)} tokens are not spelt as the source spells them, "
+            f"the first being {misspelt[0]}"
         )
-    # After a tie, a transducer is on another path, and nothing later can be compared.
-    first = int(equal.argmin())
-    return (True, len(source.tokens)) if tied[first] else (False, first)
+    return faults
 
 
-def _forced_scores(engine: Engine, source: Observation) -> Array:
-    """The decoder's scores along the source's first steps, on the source's own frames."""
-    state, frame, rows, emitted = engine.first_state(), 0, [], 0
-    for token, duration in zip(source.tokens[: len(source.scores)], source.durations, strict=False):
-        if token != engine.head.blank_id:
-            frame, emitted = int(source.frames[emitted]), emitted + 1
-        *scores, following = engine.step(source.encoded[frame], state)
-        rows.append(np.concatenate(scores))
-        if token != engine.head.blank_id:
-            state = following | {"token": np.array([[token]])}
-        frame += int(duration)
-    return np.stack(rows)
+def _decoder_snr_db(engine: Engine, source: Observation) -> float:
+    """A decoder graph's scores on the source's own frames, for as long as their paths agree."""
+    decoder = engine.head.open_decoder(engine.graphs, len(source.encoded))
+    decoded, frame = decoder.decoded, 0
+    while len(decoded.tokens) < len(source.scores) and frame < len(source.encoded):
+        decoder.feed(source.encoded[frame : frame + 1])
+        frame += 1
+    if not decoded.first_scores:
+        return MAX_SNR_DB
+    without_ties = replace(source, margins=np.ones_like(source.margins))
+    agreeing = engine.head.agreement(without_ties, decoded)
+    steps = min(agreeing.equal_steps + 1, len(source.scores), len(decoded.first_scores))
+    return snr_db(source.scores[:steps], np.stack(decoded.first_scores[:steps]), scores=True)
 
 
 class VariantCheck:
+    """One variant, loaded. With `from_audio`, it is also run through the bundle's own front end."""
+
     def __init__(self, folder: Path, interface: Interface, variant: str, from_audio: bool) -> None:
         self.engine, self.speller = Engine(folder, interface, variant), Speller(folder, interface)
         self.front_end = (
             FrontEnd.from_bundle(folder, interface.model.features) if from_audio else None
         )
 
-    def _snr_db(self, source: Observation, encoded: Array) -> float:
-        if self.engine.head.kind == "ctc":
-            return snr_db(source.encoded, encoded, scores=True)
-        decoder_snr = snr_db(source.scores, _forced_scores(self.engine, source), scores=True)
-        return min(snr_db(source.encoded, encoded), decoder_snr)
+    def _text(self, pieces: Iterable[Decoded]) -> str:
+        return " ".join(filter(None, (self.speller.text(piece.emissions) for piece in pieces)))
 
     def compare(self, pieces: Sequence[Piece]) -> Comparison:
-        engine, started = self.engine, time.perf_counter()
-        runs = [recognize_features(engine, piece.features, piece.valid_frames) for piece in pieces]
+        """Runs the variant on the source's features of one clip."""
+        engine, head, started = self.engine, self.engine.head, time.perf_counter()
+        runs = [engine.recognize(p.features, p.valid_frames, as_source=True) for p in pieces]
         seconds = time.perf_counter() - started
-        found = [decoded for _, decoded in runs]
-        agreement = [
-            steps_agree(engine.head, p.source, d) for p, d in zip(pieces, found, strict=True)
-        ]
-        same_tokens = all(
-            [e.token for e in decoded.emissions] == _emitted(engine.head, piece.source)
-            for piece, decoded in zip(pieces, found, strict=True)
-        )
+        sources, (outputs, found) = [piece.source for piece in pieces], zip(*runs, strict=True)
+        agreements = list(map(head.agreement, sources, found, strict=True))
+        pairs = [(source.encoded, output) for source, output in zip(sources, outputs, strict=True)]
+        by_frame = np.concatenate([row_snr_db(*pair, head.scores_frames) for pair in pairs])
+        decoder_snr = min(_decoder_snr_db(engine, source) for source in sources)
         audio_text = None
         if self.front_end:
-            again = [recognize_features(engine, *self.front_end(p.samples))[1] for p in pieces]
-            audio_text = self._text(again)
+            features = (self.front_end(piece.samples) for piece in pieces)
+            audio_text = self._text(engine.recognize(*f, as_source=True)[1] for f in features)
         return Comparison(
             text=self._text(found),
-            tokens=list(chain.from_iterable(decoded.tokens for decoded in found)),
-            durations=list(chain.from_iterable(decoded.durations for decoded in found)),
-            exact=all(exact for exact, _ in agreement),
-            same_tokens=same_tokens,
-            equal_steps=sum(steps for _, steps in agreement),
-            snr_db=min(self._snr_db(p.source, run[0]) for p, run in zip(pieces, runs, strict=True)),
+            tokens=[token for decoded in found for token in decoded.tokens],
+            durations=[duration for decoded in found for duration in decoded.durations],
+            exact=all(agreement.exact for agreement in agreements),
+            same_tokens=all(
+                [emission.token for emission in decoded.emissions] == source.emitted.tolist()
+                for source, decoded in zip(sources, found, strict=True)
+            ),
+            equal_steps=sum(agreement.equal_steps for agreement in agreements),
+            usable=all(is_usable(*pair) for pair in pairs),
+            snr_db=round(min(float(np.median(by_frame)), decoder_snr), 2),
+            low_snr_db=round(float(np.quantile(by_frame, 0.25, method="lower")), 2),
+            lost_frames=int((by_frame < LOST_FRAME_SNR_DB).sum()),
+            frames=len(by_frame),
             seconds=seconds,
             audio_text=audio_text,
         )
 
-    def _text(self, pieces: Sequence[Decoded]) -> str:
-        return " ".join(filter(None, (self.speller.text(piece.emissions) for piece in pieces)))
 
+def compare_variant(
+    folder: Path,
+    manifest: Manifest,
+    variant: str,
+    observed: Observed,
+    cache: Cache | None,
+    progress: Progress,
+) -> list[Comparison]:
+    """A variant against the source, clip by clip. With a cache, an earlier result may be reused."""
+    interface = manifest.interface
+    from_audio = variant == next(iter(interface.graphs))
 
-def _emitted(head: HeadSpec, source: Observation) -> list[int]:
-    spoken = source.frames if head.kind == "ctc" else source.tokens != head.blank_id
-    return list(source.tokens[spoken].tolist())
+    def compare() -> list[Comparison]:
+        indices = progress.track(range(observed.clips), f"Validating {variant}", observed.clips)
+        check = VariantCheck(folder, interface, variant, from_audio)
+        return [check.compare(observed.pieces(index)) for index in indices]
+
+    def build(step: Path) -> None:
+        (step / "clips.json").write_bytes(_COMPARISONS.dump_json(compare()))
+
+    if cache is None:
+        return compare()
+    graphs = [file for file in manifest.files if file.path in manifest.variants[variant].files]
+    sidecars = [interface.vocabulary_path, MEL_FILTERS_PATH, WINDOW_PATH]
+    key = [
+        observed.folder.name,
+        replace(interface, graphs={variant: interface.graphs[variant]}, preference={}),
+        graphs,
+        files_sha256(folder / path for path in sidecars),
+        from_audio,
+    ]
+    step = cache.folder("validation", key, build)
+    return _COMPARISONS.validate_json((step / "clips.json").read_bytes())

@@ -6,7 +6,7 @@ import onnx_ir as ir
 import torch
 
 from asrport.contract.weights import Array, part_of
-from asrport.editing import is_weight
+from asrport.support.editing import is_weight
 
 
 def bind(model: ir.Model, read: Callable[[str], Array]) -> ir.Model:

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from onnxconverter_common import float16
 
 from asrport.contract.weights import scope_of
-from asrport.editing import Editor, is_weight
+from asrport.support.editing import Editor, is_weight
 
 # Other speech can drive a scope harder than calibration did, so leave a factor of four.
 SAFE_PEAK = 65504 / 4
@@ -15,6 +15,7 @@ _FLOAT, _HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
 
 
 def overflowing_scopes(peaks: Mapping[str, float]) -> list[str]:
+    """The scopes whose largest magnitude comes too near the limit of fp16."""
     return [scope for scope, peak in peaks.items() if not peak < SAFE_PEAK]
 
 
@@ -51,7 +52,7 @@ def _restore_input(editor: Editor, value: ir.Value) -> None:
 
 
 def to_fp16(model: ir.Model, fp32_scopes: Collection[str]) -> ir.Model:
-    """Inputs and outputs stay fp32."""
+    """A skeleton that computes in fp16, but for these scopes. Inputs and outputs stay fp32."""
     graph = model.graph
     blocked = [node.name for node in _fp32_nodes(graph, fp32_scopes)]
     # As inputs, constants that fp16 and fp32 nodes share get a Cast; as initializers they do not.

@@ -1,0 +1,128 @@
+"""Measures the export module's activations on speech, with one layer in memory at a time."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from asrport.contract.weights import Array, Measured, Moments, scope_of
+from asrport.export.folding import FoldedWeights
+from asrport.network.attention import sinusoids
+from asrport.network.encoder import Encoder, Layer
+from asrport.network.layers import Projection
+
+WINDOW_FRAMES = 1000
+WINDOWS_PER_BATCH = 8
+FARTHEST_DISTANCE = 4000
+
+
+def calibration_batches(features: Sequence[Array], max_frames: int) -> list[Tensor]:
+    """Joins the clips' valid frames and cuts them into equal windows, so nothing is padded."""
+    frames = torch.from_numpy(np.concatenate(features)[:max_frames])
+    size = min(WINDOW_FRAMES, len(frames))
+    starts = [min(start, len(frames) - size) for start in range(0, len(frames), size)]
+    windows = torch.stack([frames[start : start + size] for start in starts])
+    return list(windows.split(WINDOWS_PER_BATCH))
+
+
+class _Sums:
+    """Running moments. Rows are shifted by the first batch's mean, to keep float32 exact enough."""
+
+    def __init__(self, rows: Tensor, covariance: bool) -> None:
+        self.shift, self.count, width = rows.mean(0), 0, rows.shape[1]
+        self.total, self.squares = torch.zeros(2, width)
+        self.products = torch.zeros(width, width) if covariance else None
+
+    def add(self, rows: Tensor) -> None:
+        rows = rows - self.shift
+        self.count += len(rows)
+        self.total += rows.sum(0)
+        self.squares += rows.square().sum(0)
+        if self.products is not None:  # symmetric, so only blocks on and above the diagonal
+            for start in range(0, rows.shape[1], 512):
+                block = self.products[start : start + 512, start:]
+                block.addmm_(rows[:, start : start + 512].T, rows[:, start:])
+
+    def moments(self) -> Moments:
+        offset, covariance = self.total / self.count, None
+        if self.products is not None:
+            products = self.products.triu() + self.products.triu(1).T
+            covariance = (products / self.count).addr_(offset, offset, alpha=-1).numpy()
+        variance = (self.squares / self.count - offset**2).clamp(min=0)
+        return Moments((self.shift + offset).numpy(), variance.numpy(), covariance)
+
+
+def _position_moments(width: int) -> dict[str, Moments]:
+    """Over near and far distances alike: calibration's short windows see only near ones."""
+    distances = torch.logspace(0, np.log10(FARTHEST_DISTANCE), 4000).round().long() - 1
+    moments = {}
+    for name, rows in zip(("sine", "cosine"), sinusoids(distances, width), strict=True):
+        # Distances come with both signs, so sines average 0; a softmax ignores the cosines' mean.
+        rows = rows - rows.mean(0) if name == "cosine" else rows
+        covariance = (rows.T @ rows / len(rows)).numpy()
+        moments[name] = Moments(
+            np.zeros(width // 2, np.float32), covariance.diagonal().copy(), covariance
+        )
+    return moments
+
+
+@contextmanager
+def _measuring(module: nn.Module, measured: Measured, covariance: bool) -> Iterator[None]:
+    part, sums = measured.part, dict[str, _Sums]()
+    state = {
+        name.removeprefix(f"{part}."): torch.from_numpy(w) for name, w in measured.weights.items()
+    }
+    module.load_state_dict(state, strict=True, assign=True)
+
+    def note_peak(name: str, tensor: Tensor) -> None:
+        low, high = tensor.aminmax()
+        scope = scope_of(name)
+        measured.peaks[scope] = max(measured.peaks.get(scope, 0.0), -float(low), float(high))
+
+    def observe(name: str, child: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        note_peak(name, inputs[0])
+        note_peak(name, output)
+        if isinstance(child, Projection) and child.bias is not None:
+            if name not in sums:
+                sums[name] = _Sums(inputs[0], covariance and part.startswith("layers."))
+            sums[name].add(inputs[0])
+
+    for name, weight in state.items():
+        note_peak(f"{part}.{name}", weight)
+    with ExitStack() as hooks, torch.no_grad():
+        for name, child in module.named_modules(prefix=part):
+            if not any(child.children()):
+                hooks.enter_context(child.register_forward_hook(partial(observe, name)))
+        yield
+    measured.moments |= {name: total.moments() for name, total in sums.items()}
+
+
+def measure(weights: FoldedWeights, batches: list[Tensor], covariance: bool) -> Iterator[Measured]:
+    """Runs the batches through each part in turn, and yields what was seen in it.
+
+    batches: [windows, frames, mels] each.
+    """
+    spec = weights.spec
+    with torch.device("meta"):
+        layer = Layer(spec.encoder)
+        encoder = Encoder(spec, layer)
+    measured = Measured("subsampling", weights.part("subsampling"))
+    with _measuring(encoder.subsampling, measured, covariance):
+        prepared = [encoder.prepare(b, torch.full((len(b),), b.shape[1])) for b in batches]
+    yield measured
+    shared, rows = [item[0] for item in prepared], [item[1] for item in prepared]
+    positions = _position_moments(spec.encoder.width)
+    for part in (f"layers.{index}" for index in range(spec.encoder.layers)):
+        measured = Measured(part, weights.part(part))
+        with _measuring(layer, measured, covariance):
+            rows = [layer(*inputs, batch)[0] for inputs, batch in zip(shared, rows, strict=True)]
+        measured.moments |= {f"{part}.attention.{name}": m for name, m in positions.items()}
+        yield measured
+    measured = Measured("head", weights.part("head"))
+    with _measuring(encoder.head, measured, covariance):
+        for batch in rows:
+            encoder.head(batch)
+    yield measured

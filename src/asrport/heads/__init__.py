@@ -1,0 +1,1 @@
+"""What turns encoder frames into tokens. Each kind is a `Head`, entered in `catalog`."""

@@ -1,0 +1,116 @@
+"""What every head provides: its tensors, its graph's ports, its network and its decoding loop."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, ClassVar, Protocol
+
+import numpy as np
+
+from asrport.contract.graph import Port
+from asrport.contract.model import HeadSpec
+from asrport.contract.source import Observation
+from asrport.contract.weights import Array, Shapes, Tensors
+
+if TYPE_CHECKING:
+    from asrport.network.decoder import DecoderNetwork
+
+
+class RunnableGraph(Protocol):
+    """A loaded graph, whose tensors go by their roles."""
+
+    inputs: dict[str, Port]
+
+    def __call__(self, feed: Tensors) -> Tensors:
+        """Runs it once."""
+
+
+@dataclass
+class Emission:
+    """A token of the text, which starts at encoder frame `frame` and lasts `frames`."""
+
+    token: int
+    frame: int
+    frames: int
+    probability: float
+
+
+@dataclass
+class Decoded:
+    """What a decoder has done so far. `tokens` and `durations` list every step, blanks included.
+
+    `first_scores` has a decoder graph's outputs for the first steps, to compare with the source's.
+    """
+
+    tokens: list[int] = field(default_factory=list)
+    durations: list[int] = field(default_factory=list)
+    emissions: list[Emission] = field(default_factory=list)
+    first_scores: list[Array] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """How a decoding compares with the source's. `exact` allows for steps at which scores tie."""
+
+    exact: bool
+    equal_steps: int
+
+
+class Decoder(ABC):
+    """A greedy decoding in progress."""
+
+    decoded: Decoded
+
+    @abstractmethod
+    def feed(self, encoded: Array) -> None:
+        """Decodes the next encoder frames, [frames, width], into `decoded`."""
+
+
+class Head(ABC):
+    """One kind of head, for one model's `spec`."""
+
+    # What `--head` calls it.
+    option: ClassVar[str]
+    # The checkpoint's linear layer with which the encoder's graph ends.
+    projection: ClassVar[str]
+    # Whether that layer gives token scores, so that there is no decoder graph.
+    scores_frames: ClassVar[bool]
+
+    def __init__(self, spec: HeadSpec) -> None:
+        self.spec = spec
+
+    @abstractmethod
+    def tensor_shapes(self, encoder_width: int) -> Shapes:
+        """The checkpoint's tensors that belong to this head."""
+
+    def decoder_ports(self) -> tuple[tuple[Port, ...], tuple[Port, ...]] | None:
+        """The inputs and outputs of its decoder graph in the native layout, if it has one."""
+        return None
+
+    def decoder_network(self) -> DecoderNetwork | None:
+        """The torch module that is traced for that graph."""
+        return None
+
+    @abstractmethod
+    def open_decoder(
+        self, graphs: Mapping[str, RunnableGraph], clip_frames: int | None = None
+    ) -> Decoder:
+        """Starts decoding with a variant's graphs, by role.
+
+        Given the clip's length in encoder frames, it stops early wherever the source's own loop
+        would, as validation needs. Otherwise it hears every frame.
+        """
+
+    @abstractmethod
+    def agreement(self, source: Observation, found: Decoded) -> Agreement:
+        """Compares a decoding with the source's, step by step."""
+
+    @abstractmethod
+    def rule(self) -> str:
+        """The decoding rule in words, for the model card."""
+
+
+def token_probability(logits: Array, token: int) -> float:
+    """The softmax of `logits` [classes] at one token."""
+    shifted = np.exp(logits - logits.max())
+    return float(shifted[token] / shifted.sum())

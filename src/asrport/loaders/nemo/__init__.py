@@ -1,0 +1,1 @@
+"""Reads what NeMo saves: `.nemo` archives and Lightning checkpoints."""

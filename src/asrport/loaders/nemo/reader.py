@@ -1,0 +1,195 @@
+"""Reads a NeMo model: its settings, its vocabulary and its weights."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from sentencepiece import SentencePieceProcessor
+
+from asrport.contract.model import ModelSpec, Vocabulary
+from asrport.contract.recipe import Recipe
+from asrport.errors import SourceError
+from asrport.heads.ctc import Ctc
+from asrport.heads.transducer import Transducer
+from asrport.loaders.checkpoint import (
+    Checkpoint,
+    Loaded,
+    Request,
+    SourceFormat,
+    choose_context,
+    choose_head,
+    refuse,
+    special_ids,
+)
+from asrport.loaders.nemo import config as nemo_config
+from asrport.loaders.nemo import lightning
+from asrport.loaders.nemo.archive import CONFIG, Archive
+from asrport.loaders.nemo.config import Section
+from asrport.loaders.nemo.lightning import LightningCheckpoint
+from asrport.loaders.nemo.package import Package
+from asrport.loaders.nemo.reference import NemoReference
+from asrport.loaders.source import Source
+from asrport.network.tensors import CheckpointTensors, renamed
+
+_WINDOW, _MEL_FILTERS = "preprocessor.featurizer.window", "preprocessor.featurizer.fb"
+_RENAMES = {
+    r"^(ctc_)?decoder\.decoder_layers\.0": "ctc",
+    r"^joint\.joint_net\.\d": "joint.out",
+}
+_HEAD_SPECS = {Ctc.option: nemo_config.ctc_spec, Transducer.option: nemo_config.transducer_spec}
+# In a hybrid, the tensors that each head leaves unused.
+_OTHER_HEAD = {Ctc.option: ("decoder.prediction.", "joint."), Transducer.option: ("ctc.",)}
+
+
+def _tokenizers(config: dict[str, Any], problems: list[str]) -> list[Section]:
+    """A SentencePiece section for each language; none for a character model."""
+    tokenizer = Section(config, "tokenizer", problems)
+    if not tokenizer.values:
+        return []
+    sections = [tokenizer]
+    if tokenizer.get("type") == "agg":
+        languages = Section(config, "tokenizer.langs", problems).values
+        sections = [Section(config, f"tokenizer.langs.{name}", problems) for name in languages]
+    for section in sections:
+        section.choice("type", None, "bpe")
+        section.choice("special_tokens", None, None)
+    return sections
+
+
+def _vocabulary(config: dict[str, Any], models: list[bytes]) -> Vocabulary:
+    pieces: list[str] = []
+    scores: list[float] = []
+    declared = []
+    for model in models:
+        try:
+            processor = SentencePieceProcessor(model_proto=model)
+        except RuntimeError:
+            raise SourceError("The model's tokenizer is not a SentencePiece model.") from None
+        for index in range(processor.get_piece_size()):
+            if processor.is_control(index) or processor.is_unknown(index):
+                declared.append(len(pieces))
+            pieces.append(processor.id_to_piece(index))
+            scores.append(processor.get_score(index))
+    if not models:
+        # After change_vocabulary(), a CTC model's `labels` is still the old alphabet.
+        labels = Section(config, "decoder", []).get("vocabulary") or config.get("labels") or []
+        pieces = [str(label).replace(" ", "▁") for label in labels]
+    special = special_ids(pieces, [*declared, len(pieces)])
+    unknown = pieces.index("<unk>") if "<unk>" in pieces else None
+    return Vocabulary((*pieces, "<blank>"), special, unknown, tuple(scores) or None)
+
+
+def _tensors(state: dict[str, torch.Tensor], head: str) -> CheckpointTensors:
+    kept = {}
+    for key, tensor in state.items():
+        name = renamed(key, _RENAMES)
+        set_aside = name in (_WINDOW, _MEL_FILTERS) or name.endswith("num_batches_tracked")
+        if not set_aside and not name.startswith(_OTHER_HEAD[head]):
+            kept[name] = tensor
+    shapes = {name: tuple(tensor.shape) for name, tensor in kept.items()}
+    return CheckpointTensors(shapes, kept.__getitem__)
+
+
+def _heads(package: Package, config: dict[str, Any]) -> tuple[str, ...]:
+    """Many transducers' configs have an unused `aux_ctc` section, so the tensors decide."""
+    if "joint" not in config:
+        return (Ctc.option,)
+    if "aux_ctc" in config and any(n.startswith("ctc_decoder.") for n in package.tensor_names()):
+        return (Transducer.option, Ctc.option)
+    return (Transducer.option,)
+
+
+def _check_tokenizer(config: dict[str, Any], vocabulary: Vocabulary) -> None:
+    """Another tokenizer of the same size would fit the weights, and spell nonsense."""
+    trained = Section(config, "joint" if "joint" in config else "decoder", []).get("vocabulary")
+    if trained and set(map(str, trained)) != set(vocabulary.pieces[:-1]):
+        raise SourceError(
+            "This is not the tokenizer that the checkpoint was trained with: its pieces are not "
+            "those that the checkpoint's config lists."
+        )
+
+
+def _read(package: Package, request: Request) -> Checkpoint:
+    config, recipe = package.config(), request.recipe
+    problems = nemo_config.module_problems(config)
+    if not str(Section(config, "encoder", []).get("_target_")).endswith(".ConformerEncoder"):
+        refuse(problems or ["it has no ConformerEncoder"])
+    features = nemo_config.feature_spec(config, problems)
+    encoder, contexts = nemo_config.encoder_spec(config, problems)
+    tokenizers, heads = _tokenizers(config, problems), _heads(package, config)
+    head = choose_head(heads, recipe.head)
+    models = [] if problems else [package.tokenizer(section.values) for section in tokenizers]
+    vocabulary = _vocabulary(config, models)
+    head_spec = _HEAD_SPECS[head](config, len(vocabulary.pieces) - 1, problems)
+    refuse(problems)
+    if recipe.source.tokenizer:
+        _check_tokenizer(config, vocabulary)
+    encoder = replace(encoder, context=choose_context(contexts, recipe.context))
+
+    def load() -> Loaded:
+        folder = Path(tempfile.mkdtemp(dir=request.cache.scratch))
+        state = package.weights(folder)
+        tables = {
+            _WINDOW: (features.window_samples,),
+            _MEL_FILTERS: (1, features.mel_bins, features.fft_samples // 2 + 1),
+        }
+        refuse(
+            [
+                f"{name} is missing, or is not {list(shape)} as the config says"
+                for name, shape in tables.items()
+                if name not in state or state[name].shape != shape
+            ]
+        )
+        return Loaded(
+            _tensors(state, head),
+            state[_WINDOW].float().numpy().copy(),
+            state[_MEL_FILTERS][0].float().numpy().copy(),
+            lambda: NemoReference(package, state, recipe, folder),
+        )
+
+    return Checkpoint(
+        "nemo",
+        ModelSpec(features, encoder, head_spec),
+        vocabulary,
+        heads,
+        contexts,
+        load,
+        reference_extra="nemo",
+        unpacked_bytes_per_weight=4,
+    )
+
+
+def _model_file(source: Source, wanted: str | None) -> str | None:
+    """The one archive or training checkpoint that the source holds."""
+    for suffix in (".nemo", lightning.SUFFIX):
+        found = [name for name in source.names if name.lower().endswith(suffix)]
+        if wanted in found:
+            return wanted
+        if len(found) > 1:
+            raise SourceError(
+                f"{source.name} holds several models: {', '.join(found)}. "
+                "Give the path of one, or name it as `file` in a recipe's [source]."
+            )
+        if found and not str(wanted).endswith(lightning.SUFFIX):
+            return found[0]
+    is_lone_file = source.names == [source.name]
+    return source.name if is_lone_file else None
+
+
+class Nemo(SourceFormat):
+    """A `.nemo` archive, its unpacked folder, or a Lightning checkpoint."""
+
+    expects = f"a .nemo file; a Lightning .ckpt; {CONFIG}"
+
+    def recognizes(self, source: Source, recipe: Recipe) -> bool:
+        return CONFIG in source.names or _model_file(source, recipe.source.file) is not None
+
+    def read(self, source: Source, request: Request) -> Checkpoint:
+        wanted = request.recipe.source
+        file = None if CONFIG in source.names else _model_file(source, wanted.file)
+        if file and file.lower().endswith(lightning.SUFFIX):
+            scratch = request.cache.scratch
+            return _read(LightningCheckpoint(source, file, wanted.tokenizer, scratch), request)
+        return _read(Archive(source, file), request)

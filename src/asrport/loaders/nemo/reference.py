@@ -1,0 +1,182 @@
+"""NeMo's own preprocessor, encoder and decoders, as the reference."""
+
+import io
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from asrport.contract.recipe import Recipe
+from asrport.contract.source import Observation, SourceFacts
+from asrport.contract.weights import Array
+from asrport.errors import SourceError
+from asrport.loaders.nemo.package import TRAINING_SECTIONS, Package
+from asrport.loaders.observing import Steps, frame_steps, is_markup, observation, recording
+
+# By (has a joint, has an auxiliary CTC head): the class for characters, and for SentencePiece.
+_CLASSES = {
+    (False, False): ("EncDecCTCModel", "EncDecCTCModelBPE"),
+    (True, False): ("EncDecRNNTModel", "EncDecRNNTBPEModel"),
+    (True, True): ("EncDecHybridRNNTCTCModel", "EncDecHybridRNNTCTCBPEModel"),
+}
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    previous, sink = logging.root.manager.disable, io.StringIO()
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stdout(sink), redirect_stderr(sink):
+            yield
+    finally:
+        logging.disable(previous)
+
+
+def _greedy(saved: dict[str, Any] | None) -> dict[str, Any]:
+    """A `decoding` section as it was saved, but plainly greedy: no beam, no language model."""
+    from nemo.collections.asr.parts.submodules.rnnt_greedy_decoding import (
+        GreedyBatchedRNNTInferConfig,
+    )
+
+    saved = saved or {}
+    limits = saved.get("greedy") or {}
+    cap = limits.get("max_symbols") or limits.get("max_symbols_per_step")
+    greedy = {
+        "max_symbols": cap or GreedyBatchedRNNTInferConfig.max_symbols_per_step,
+        "use_cuda_graph_decoder": False,
+    }
+    kept = {key: saved[key] for key in ("model_type", "durations") if key in saved}
+    return kept | {"strategy": "greedy_batch", "greedy": greedy}
+
+
+def _inference_config(package: Package, scratch: Path) -> dict[str, Any]:
+    """The saved config without training's sections, pointed at our copies of its tokenizers."""
+    config = {key: value for key, value in package.config().items() if key not in TRAINING_SECTIONS}
+    config["decoding"] = _greedy(config.get("decoding")) if "joint" in config else None
+    if config.get("aux_ctc"):
+        config["aux_ctc"]["decoding"] = None
+    if tokenizer := config.get("tokenizer"):
+        sections = tokenizer["langs"].values() if tokenizer["type"] == "agg" else [tokenizer]
+        for index, section in enumerate(sections):
+            # NeMo is never pointed at a path that the archive names.
+            path, unused = scratch / f"tokenizer{index}.model", scratch / "vocab.txt"
+            path.write_bytes(package.tokenizer(section))
+            unused.touch()
+            section.update(dir=str(scratch), model_path=str(path))
+            section.update(vocab_path=str(unused), spe_tokenizer_vocab=str(unused))
+    return config
+
+
+class NemoReference:
+    """The model that NeMo builds from the saved config. The recipe only picks among its choices."""
+
+    def __init__(
+        self, package: Package, state: dict[str, torch.Tensor], recipe: Recipe, scratch: Path
+    ) -> None:
+        has_joint, has_ctc = (
+            any(name.startswith(part) for name in state) for part in ("joint.", "ctc_decoder.")
+        )
+        self.uses_joint, self.streaming = has_joint and recipe.head != "ctc", recipe.streaming
+        try:
+            with _quiet():
+                from nemo.collections.asr import models
+                from omegaconf import OmegaConf
+
+                config = _inference_config(package, scratch)
+                name = _CLASSES[has_joint, has_ctc][bool(config.get("tokenizer"))]
+                self.model = getattr(models, name)(OmegaConf.create(config)).eval()
+                self.model.load_state_dict(state)
+                if recipe.context and len(self.model.encoder.att_context_size_all) > 1:
+                    self.model.encoder.set_default_att_context_size(list(recipe.context))
+        except Exception as error:  # NeMo's constructors raise many kinds
+            raise SourceError(
+                f"NeMo cannot build this model ({type(error).__name__}: {error}), so there is "
+                "nothing to validate against. --no-validate exports it unchecked."
+            ) from None
+        self.ctc = getattr(self.model, "ctc_decoder", self.model.decoder)
+        decoding = self.model.decoding
+        self.durations = list(decoding.durations or []) if self.uses_joint else []
+        self.blank_id = int(
+            decoding.decoding._blank_index
+            if self.uses_joint
+            else self.ctc.num_classes_with_blank - 1
+        )
+
+    def facts(self) -> SourceFacts:
+        return SourceFacts(
+            library="NeMo",
+            sample_rate=self.model.preprocessor.featurizer.sample_rate,
+            blank_id=self.blank_id,
+            durations=self.durations,
+            max_symbols=self.model.decoding.decoding.max_symbols if self.uses_joint else None,
+            spellings=[*(self._text([token]) for token in range(self.blank_id)), ""],
+        )
+
+    def features(self, samples: Array) -> tuple[Array, int]:
+        features, lengths = self.model.preprocessor(
+            input_signal=torch.from_numpy(samples)[None], length=torch.tensor([len(samples)])
+        )
+        return features[0].T.contiguous().numpy(), int(lengths)
+
+    def _encode(self, signal: torch.Tensor, valid_frames: int) -> torch.Tensor:
+        """The valid frames, [1, width, frames]; for a streaming export, by NeMo's own chunks."""
+        encoder, length = self.model.encoder, torch.tensor([valid_frames])
+        if not self.streaming:
+            frames, length = encoder(audio_signal=signal, length=length)
+            return torch.as_tensor(frames[:, :, : int(length)])
+        from nemo.collections.asr.parts.utils.streaming_utils import CacheAwareStreamingAudioBuffer
+
+        # Padded, since NeMo's buffer drops a short last chunk.
+        settings, buffer = encoder.streaming_cfg, CacheAwareStreamingAudioBuffer(self.model)
+        buffer.append_processed_signal(torch.nn.functional.pad(signal, (0, settings.shift_size[1])))
+        buffer.streams_length, caches, chunks = length, encoder.get_initial_cache_state(), []
+        for step, (chunk, chunk_length) in enumerate(buffer):
+            dropped = settings.drop_extra_pre_encoded if step else 0
+            frames, count, *caches = encoder.cache_aware_stream_step(
+                chunk, chunk_length, *caches, keep_all_outputs=False, drop_extra_pre_encoded=dropped
+            )
+            chunks.append(frames[:, :, : int(count)])
+        return torch.cat(chunks, 2)
+
+    @torch.no_grad()
+    def observe(self, features: Array, valid_frames: int) -> Observation:
+        model = self.model
+        with _quiet():
+            frames = self._encode(torch.from_numpy(features).T[None], valid_frames)
+            if self.uses_joint:
+                encoded = model.joint.project_encoder(frames[0].T)
+                lengths = torch.tensor([frames.shape[2]])
+                with recording(model.joint.joint_net) as calls:
+                    best = model.decoding.rnnt_decoder_predictions_tensor(frames, lengths, True)[0]
+                scores = torch.stack([call.flatten() for call in calls])
+                steps = self._joint_steps(scores, best)
+            else:
+                encoded = scores = self.ctc(encoder_output=frames)[0]
+                steps = frame_steps(scores.argmax(1).tolist(), self.blank_id)
+        text = self._text(list(steps.emitted))
+        return observation(encoded, scores, self.blank_id + 1, self.blank_id, steps, text)
+
+    def _joint_steps(self, scores: torch.Tensor, hypothesis: Any) -> Steps:
+        """NeMo's hypotheses leave out the blank steps, so they are read off its joint's scores."""
+        tokens = scores[:, : self.blank_id + 1].argmax(1)
+        durations = (tokens == self.blank_id).long()
+        if self.durations:
+            chosen = torch.tensor(self.durations)[scores[:, self.blank_id + 1 :].argmax(1)]
+            durations = durations.maximum(chosen)
+        frames = torch.as_tensor(hypothesis.timestamp).tolist()
+        return Steps(tokens.tolist(), durations.tolist(), hypothesis.y_sequence.tolist(), frames)
+
+    def _text(self, tokens: list[int]) -> str:
+        tokenizer = getattr(self.model, "tokenizer", None)
+        if tokenizer is None:
+            pieces = self.model.decoding.decode_ids_to_tokens(tokens)
+            return "".join(piece for piece in pieces if not is_markup(piece))
+        pieces = tokenizer.ids_to_tokens(tokens)
+        spoken = [
+            token for token, piece in zip(tokens, pieces, strict=True) if not is_markup(piece)
+        ]
+        return str(tokenizer.ids_to_text(spoken))

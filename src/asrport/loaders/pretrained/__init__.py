@@ -1,0 +1,1 @@
+"""Reads what transformers saves with `save_pretrained`."""

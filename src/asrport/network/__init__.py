@@ -1,0 +1,1 @@
+"""The FastConformer encoder in torch, written for export."""

@@ -1,0 +1,1 @@
+"""Plumbing that several packages share: the cache, the Hub, hashes, progress, graph editing."""

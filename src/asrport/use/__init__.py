@@ -1,0 +1,1 @@
+"""What runs a finished bundle. Nothing here needs torch."""

@@ -1,0 +1,22 @@
+"""The client, for a bundle on disk or on the Hub."""
+
+from pathlib import Path
+
+from asrport.client.graphs import CPU_PROVIDER
+from asrport.client.recognizer import BundleRecognizer
+from asrport.use.download import find_bundle
+
+
+class Recognizer(BundleRecognizer):
+    """`Recognizer("out/parakeet").transcribe("talk.mp3").text`; `bundle` may be OWNER/NAME."""
+
+    def __init__(
+        self,
+        bundle: str | Path,
+        variant: str | None = None,
+        provider: str = CPU_PROVIDER,
+        threads: int | None = None,
+    ) -> None:
+        super().__init__(
+            find_bundle(bundle, variant, provider=provider), variant, provider, threads
+        )

@@ -1,0 +1,1 @@
+"""The methods that round weights into a format."""

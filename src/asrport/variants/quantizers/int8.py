@@ -1,0 +1,87 @@
+"""8-bit weights for integer products with 8-bit activations.
+
+x W ≈ t (X V) s, where X = round(x / t) and V = round(W / s) are integers, s has a scale for each
+column, and t one for each frame or for all. The rounding of x does most of the harm, since a few
+channels are far larger than the rest, so x is first centred, balanced and rotated.
+"""
+
+import torch
+from torch import Tensor
+
+from asrport.contract.weights import Measured
+from asrport.variants.formats.format import StoredWeights
+from asrport.variants.formats.int8 import Int8Weight
+from asrport.variants.quantizers.conditioning import AFTER_ACTIVATION, LayerWeights
+from asrport.variants.quantizers.feedback import inverse_factor, round_in_turn
+from asrport.variants.quantizers.quantizer import Quantizer
+
+BALANCE = 0.25
+# A LayerNorm fixes each frame's norm and the rotation spreads it, so one scale serves all frames.
+AFTER_NORM = ("ff1.up", "attention.qkv", "conv.up", "ff2.up")
+# That scale's range, in standard deviations of the busiest rotated block.
+RANGE_DEVIATIONS = 5.25
+# Audio unlike the calibration's moves the mean too, so this share of its energy widens the range.
+MEAN_SHARE = 0.04
+
+
+def quantize_columns(weight: Tensor, energy: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """[K, N] to int8 values and a scale for each column.
+
+    x86 without VNNI adds the products of rows 2i and 2i+1 in 16 bits, which holds 255 * 128. So
+    each such pair is scaled to a sum of at most 127, and rounding can add at most 1.
+    `energy` [blocks, size, size] holds the input's second moments, for rounding with feedback.
+    """
+    pairs = weight[0 : len(weight) - 1 : 2] + weight[1::2]
+    scales = torch.maximum(weight.abs().amax(0), pairs.abs().amax(0)).clamp(min=1e-20) / 127
+    if energy is None:
+        return (weight / scales).round_(), scales
+    rows = (weight / scales).reshape(*energy.shape[:2], -1)
+    levels = torch.empty_like(rows)
+
+    def round_row(span: slice) -> None:
+        level = torch.round(rows[:, span], out=levels[:, span]).clamp_(-127, 127)
+        if span.start % 2:
+            partner = levels[:, span.start - 1 : span.start]
+            level.add_(partner).clamp_(-128, 128).sub_(partner)
+        rows[:, span] -= level
+
+    round_in_turn(rows, inverse_factor(energy), round_row, 1)
+    return levels.reshape(weight.shape), scales
+
+
+def fixed_steps(layer: LayerWeights) -> dict[str, float]:
+    """Conditions a layer for integer products. Returns the activation scales that are fixed."""
+    widening = {
+        name: 1 + MEAN_SHARE * site.mean.square().sum() / site.variance.sum().clamp(min=1e-12)
+        for name, site in layer.sites.items()
+    }
+    layer.centre()
+    layer.balance(BALANCE)
+    layer.rotate(AFTER_ACTIVATION + AFTER_NORM)
+    steps = {}
+    for name in AFTER_NORM:
+        energy = layer.sites[name].block_energy()
+        assert energy is not None
+        deviation = (widening[name] * energy.amax().clamp(min=1e-12)).sqrt()
+        steps[name] = float(RANGE_DEVIATIONS / 127 * deviation)
+    return steps
+
+
+class Int8Quantizer(Quantizer):
+    """The quantizer of q8."""
+
+    label = "8 bits"
+
+    def quantize_layer(self, measured: Measured) -> StoredWeights:
+        layer = LayerWeights(measured)
+        steps = fixed_steps(layer)
+        for name, site in layer.sites.items():
+            levels, scales = quantize_columns(site.weight, site.block_energy())
+            # At 8 bits the correction is not worth an addition that the model does not have anyway.
+            if name in AFTER_ACTIVATION and layer.tensors[f"{name}.bias"].any():
+                layer.correct_bias(name, levels * scales)
+            values = levels.to(torch.int8).numpy()
+            layer.store(
+                name, Int8Weight(values=values, scales=scales.numpy(), step=steps.get(name))
+            )
+        return layer.stored()
