@@ -12,8 +12,8 @@ from pathlib import Path
 import soundfile
 
 import asrport
-from asrport.bench import peak_bytes
-from asrport.speech.lists import read_clips
+from asrport.speech.folders import read_clips
+from asrport.use.bench import peak_bytes
 from asrport.validate.metrics import word_errors
 
 

@@ -21,13 +21,13 @@ import numpy as np
 import onnxruntime
 import soxr
 
-from asrport.bench import peak_bytes
-from asrport.client.decoding import Emission
 from asrport.client.features import FrontEnd
-from asrport.client.recognizer import read_interface
+from asrport.client.manifest import read_interface
 from asrport.client.text import Speller
+from asrport.heads.head import Emission
 from asrport.layouts.native import SUFFIXES
-from asrport.speech.lists import read_clips
+from asrport.speech.folders import read_clips
+from asrport.use.bench import peak_bytes
 from asrport.validate.metrics import word_errors
 
 RATE = 16_000

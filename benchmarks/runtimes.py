@@ -20,9 +20,9 @@ from support.runtimes import in_onnx_asr, in_sherpa
 
 import asrport
 from asrport.artifacts.manifest import read_manifest
-from asrport.editing import Editor
 from asrport.layouts.adapter import adapt
-from asrport.speech.lists import read_clips
+from asrport.speech.folders import read_clips
+from asrport.support.editing import Editor
 from asrport.validate.metrics import word_errors
 
 RUNTIMES = {"onnx-asr": in_onnx_asr, "sherpa-onnx": partial(in_sherpa, num_threads=2)}
