@@ -38,7 +38,6 @@ MATRIX = {
     "local aggregate": ({"tokenizer": "agg", "durations": (1, 2), **LOCAL}, {}),
     "local aggregate ctc": ({"tokenizer": "agg", **LOCAL}, {"head": "ctc"}),
     "long form": ({"head": "ctc", "global_tokens": 1, **LOCAL}, {}),
-    "spaced global tokens": ({"global_tokens": 3, "global_tokens_spacing": 4, **LOCAL}, {}),
     "unified": (
         {"head": "transducer", "att_context_style": "chunked_limited_with_rc"}
         | {"att_chunk_context_size": [[70], [1, 2], [0, 1]], "conv_context_style": "dcc"},

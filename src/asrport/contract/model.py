@@ -48,9 +48,8 @@ class EncoderSpec:
     conv_bias: bool
     chunked: bool = False
     context: tuple[int, int] = (-1, -1)
-    # With local attention: how many frames see, and are seen by, all others, and how far apart.
-    global_tokens: int = 0
-    global_spacing: int = 1
+    # With local attention: whether the first frame sees, and is seen by, all others.
+    global_token: bool = False
 
     @property
     def stages(self) -> int:

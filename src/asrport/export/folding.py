@@ -77,7 +77,7 @@ def _attention(spec: ModelSpec, read: Reader) -> Folded:
         "attention.position_bias": ((position_bias - content_bias) * scale)[:, None],
         **read.project("self_attn.linear_out", "attention.out"),
     }
-    if spec.encoder.global_tokens:
+    if spec.encoder.global_token:
         folded["attention.content_bias"] = (content_bias * scale)[:, None]
     return folded
 

@@ -136,7 +136,7 @@ def trace_encoder(spec: ModelSpec, streaming: bool) -> ir.Model:
     }
     outputs = ["encoded", "encoded_lengths"]
     windowed = not streaming and encoder.context != (-1, -1)
-    keys = 2 * frames if encoder.global_tokens else left + frames
+    keys = 2 * frames if encoder.global_token else left + frames
     mask = torch.zeros(batch, 1, frames if windowed else 1, keys)
     sines, cosines, columns = relative_positions(encoder, batch, frames, left + frames)
     distances = (0,) if min(encoder.context) < 0 else ()

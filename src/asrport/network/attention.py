@@ -53,15 +53,13 @@ def visible_keys(spec: EncoderSpec, frames: int) -> Tensor | None:
     return behind <= left if right < 0 else (behind <= left) & (behind >= -right)
 
 
-def with_global_tokens(spec: EncoderSpec, local: Tensor, valid: Tensor) -> Tensor:
+def with_global_token(local: Tensor, valid: Tensor) -> Tensor:
     """[batch, 1, frames, 2 * frames]: the keys seen locally, then the keys seen globally.
 
-    A global frame sees every valid key, and only globally. Any other sees the global frames beside
-    its window. local: [batch, 1, frames, frames]; valid: [batch, frames].
+    The first frame sees every valid key, and only globally. Any other sees the first beside its
+    window. local: [batch, 1, frames, frames]; valid: [batch, frames].
     """
-    index = torch.arange(valid.shape[1])
-    number = torch.div(index, spec.global_spacing, rounding_mode="trunc")
-    is_global = (number < spec.global_tokens) & (number * spec.global_spacing == index)
+    is_global = torch.arange(valid.shape[1]) == 0
     everywhere = valid[:, None, None] & (is_global[:, None] | is_global)
     return torch.cat([local & ~is_global[:, None], everywhere], 3)
 
@@ -79,7 +77,7 @@ class Attention(nn.Module):
         self.position_bias = nn.Parameter(torch.empty(self.heads, 1, self.head_width))
         self.content_bias = (
             nn.Parameter(torch.empty(self.heads, 1, self.head_width))
-            if spec.global_tokens
+            if spec.global_token
             else None
         )
         self.softmax = nn.Softmax(-1)

@@ -12,7 +12,7 @@ from asrport.network.attention import (
     Attention,
     relative_positions,
     visible_keys,
-    with_global_tokens,
+    with_global_token,
 )
 from asrport.network.layers import Convolution, FeedForward, Projection
 from asrport.network.subsampling import Subsampling, between
@@ -64,8 +64,8 @@ class Encoder(nn.Module):
     def shared_inputs(self, valid: Tensor, visible: Tensor) -> tuple[Tensor, ...]:
         """What all layers share. valid: [batch, frames]; visible: [batch, 1, queries, keys]."""
         keys = visible.shape[3]
-        if self.spec.global_tokens:
-            visible = with_global_tokens(self.spec, visible, valid)
+        if self.spec.global_token:
+            visible = with_global_token(visible, valid)
         keep, mask = torch.where(valid, 1.0, 0.0), torch.where(visible, 0.0, MASKED_SCORE)
         return (
             keep,

@@ -67,9 +67,11 @@ def with_retries[Result](call: Callable[[], Result]) -> Result:
     )(call)
 
 
-def _reason(failure: BaseException, status: int) -> str:
+def _reason(error: BaseException, status: int) -> str:
     """The Hub's own words for a refusal, such as a full quota."""
-    message = getattr(failure, "server_message", None)
+    message = getattr(error, "server_message", None)
+    if not message and error.__cause__:
+        return _reason(error.__cause__, status)
     if status in _PASSING or not message:
         return "the Hub failed. Run the command again"
     without_secrets = re.sub(r"(?<=\S)\?\S+|\bhf_\w+", "", str(message))
@@ -89,7 +91,7 @@ def hub_errors(action: str) -> Iterator[None]:
         elif isinstance(failure, errors.LocalTokenNotFoundError):
             cause = "you are not logged in. Run `hf auth login`, or set HF_TOKEN"
         elif status := _status(failure):
-            cause = f"{_ADVICE.get(status) or _reason(failure, status)} (HTTP {status})"
+            cause = f"{_ADVICE.get(status) or _reason(error, status)} (HTTP {status})"
         else:
             cause = (
                 f"the Hub cannot be reached ({type(failure).__name__}). Check the connection; "

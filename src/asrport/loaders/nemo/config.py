@@ -171,16 +171,15 @@ def _contexts(section: Section, local: bool) -> tuple[Context, ...]:
     return tuple((left, right) for left, right in sizes)
 
 
-def _global_tokens(section: Section, is_local: bool) -> tuple[int, int]:
-    """How many there are, and their spacing. NeMo reads these keys for local attention only."""
-    spacing, separate = (
-        section.count("global_tokens_spacing", 1),
-        section.get("global_attn_separate"),
-    )
-    count = section.count("global_tokens") if section.get("global_tokens") and is_local else 0
-    if separate and is_local:
+def _has_global_token(section: Section, is_local: bool) -> bool:
+    """NeMo reads these keys for local attention only."""
+    section.get("global_tokens_spacing")  # a single token is always the first frame
+    count, separate = section.get("global_tokens"), section.get("global_attn_separate")
+    if is_local and separate:
         section.reject("global_attn_separate", False)
-    return count, spacing
+    if is_local and count not in (None, 0, 1):
+        section.reject("global_tokens", "0 or 1: with more, NeMo's own result depends on the batch")
+    return is_local and bool(count)
 
 
 def encoder_spec(
@@ -205,7 +204,6 @@ def encoder_spec(
         contexts = ((-1, -1),)
         if is_local:
             section.reject("att_context_style", "with local attention, 'regular'")
-    global_tokens, global_spacing = _global_tokens(section, is_local)
     conv_context = section.get("conv_context_size") or [kernel // 2] * 2
     conv_context = [kernel - 1, 0] if conv_context == "causal" else conv_context
     if not _is_pair(conv_context) or sum(conv_context) != kernel - 1:
@@ -228,8 +226,7 @@ def encoder_spec(
         linear_bias=has_bias,
         conv_bias=has_bias,
         chunked=style == "chunked_limited" and not is_local,
-        global_tokens=global_tokens,
-        global_spacing=global_spacing,
+        global_token=_has_global_token(section, is_local),
     )
     section.finish()
     return spec, contexts
