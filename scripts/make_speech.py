@@ -1,5 +1,6 @@
-"""Synthesise the built-in clips: `python scripts/make_speech.py` (needs piper-tts and espeak-ng).
+"""Synthesise the built-in clips: `python scripts/make_speech.py calibration validation`.
 
+It needs piper-tts and espeak-ng.
 The piper voices are trained on public-domain recordings (LJ Speech and LibriVox).
 """
 
@@ -8,6 +9,7 @@ import itertools
 import json
 import shutil
 import subprocess
+import sys
 import tomllib
 import zlib
 from collections.abc import Iterator
@@ -19,7 +21,7 @@ import numpy as np
 import soundfile
 import soxr
 from huggingface_hub import hf_hub_download
-from piper import PiperVoice, SynthesisConfig
+from piper_tts import PiperVoice, SynthesisConfig
 
 RATE = 16_000
 ROOT = Path(__file__).parents[1]
@@ -82,21 +84,21 @@ def takes(name: str, scripts: dict[str, list[str]]) -> Iterator[tuple[str, str, 
 def write_opus(path: Path, samples: np.ndarray) -> None:
     with av.open(path, "w") as container:
         stream = container.add_stream("libopus", rate=RATE, layout="mono")
-        stream.bit_rate = 24_000
+        stream.cctx.bit_rate = 24_000
         frame = av.AudioFrame.from_ndarray(samples[None].astype(np.float32), "flt", "mono")
         frame.sample_rate = RATE
         container.mux(stream.encode(frame) + stream.encode())
 
 
-def main() -> None:
+def main(*names: str) -> None:
     sets = tomllib.loads((ROOT / "scripts/sentences.toml").read_text("utf-8"))
     rng = np.random.default_rng(0)
-    for name, scripts in sets.items():
+    for name in names:
         folder = ROOT / "src/asrport/speech/data" / name
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
         rows = []
-        for index, (language, text, voice) in enumerate(takes(name, scripts)):
+        for index, (language, text, voice) in enumerate(takes(name, sets[name])):
             if name == "calibration":
                 samples = roughen(speak(text, language, voice, rng.uniform(0.85, 1.18)), rng)
             else:
@@ -112,4 +114,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

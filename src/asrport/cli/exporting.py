@@ -72,6 +72,7 @@ def _with_table(run: Callable[[], Any]) -> Path:
     "--variants", metavar="LIST", help=f"Of {','.join(VARIANTS)}, or all. Default: fp32,q8."
 )
 @click.option("--decoder", type=click.Choice(["fp32", "q8"]), help="In the quantized variants.")
+@click.option("--bits", type=float, help="For a weight of compact: 2.7 to 8. Default: 4.35.")
 @click.option("--layout", metavar="NAME", help="The runtime to write for. `inspect` lists them.")
 @options.checkpoint
 @click.option("--fixed-frames", type=int, metavar="N", help="Fix the number of feature frames.")

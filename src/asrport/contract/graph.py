@@ -8,7 +8,8 @@ from asrport.contract.model import EncoderSpec, FeatureSpec, HeadSpec, ModelSpec
 F32, I32, I64 = "float32", "int32", "int64"
 MEL_FILTERS_PATH = "fixture/mel_filters.npy"
 WINDOW_PATH = "fixture/window.npy"
-OPSET, IR_VERSION = 18, 10
+# The lowest IR version that goes with this opset: an older onnxruntime refuses a later one.
+OPSET, IR_VERSION = 18, 8
 # Encoder frames at the start of a streaming window that only give the subsampling its context.
 LEAD_FRAMES = 2
 

@@ -70,6 +70,7 @@ class Recipe(Settings):
     variants: Annotated[tuple[str, ...], Field(min_length=1)] = ("fp32", "q8")
     all_variants: tuple[str, ...] | None = None
     decoder: Literal["fp32", "q8"] | None = None
+    bits: Annotated[float, Field(ge=2.7, le=8)] | None = None
 
     layout: str = "native"
     graph_prefix: Annotated[str, Field(pattern=r"^\w[\w.-]*$")] = "model"

@@ -50,3 +50,14 @@ class Measured:
     weights: Tensors
     moments: dict[str, Moments] = field(default_factory=dict)
     peaks: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Sensitivity:
+    """How much a product's precision matters. It has `inputs` rows and a harm for each column.
+
+    A harm is the squared error at the encoder's output, per unit of the column's relative one.
+    """
+
+    harms: Array
+    inputs: int

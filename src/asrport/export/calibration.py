@@ -10,7 +10,8 @@ from safetensors.numpy import load_file, save_file
 from torch import Tensor
 
 from asrport.client.features import FrontEnd
-from asrport.contract.weights import Measured, Moments, part_of
+from asrport.contract.weights import Measured, Moments, Sensitivity, part_of
+from asrport.export.sensitivity import measure_sensitivity
 from asrport.export.folding import FoldedWeights
 from asrport.export.measuring import calibration_batches, measure
 from asrport.speech.clips import ClipSet, clips_key
@@ -76,6 +77,23 @@ class Calibration:
     def peaks(self) -> dict[str, float]:
         """The largest magnitude in each scope."""
         return dict(json.loads((self._ranges / "peaks.json").read_bytes()))
+
+    def sensitivities(self, seconds: int) -> dict[str, Sensitivity]:
+        """Of every product in the layers, measured on that much speech."""
+
+        def build(folder: Path) -> None:
+            found: dict[str, Sensitivity] = {}
+            steps = measure_sensitivity(self.weights, self.batches(seconds))
+            layers = self.weights.spec.encoder.layers
+            for products in self.progress.track(steps, "Measuring sensitivity", 2 * layers):
+                found |= products
+            save_file({name: one.harms for name, one in found.items()}, folder / "harms")
+            inputs = {name: one.inputs for name, one in found.items()}
+            (folder / "inputs.json").write_text(json.dumps(inputs), "utf-8")
+
+        folder = self.cache.folder("sensitivity", [self.key, seconds], build)
+        harms, inputs = load_file(folder / "harms"), json.loads((folder / "inputs.json").read_bytes())
+        return {name: Sensitivity(harms[name], rows) for name, rows in inputs.items()}
 
     def parts(self, covariance: bool) -> Iterator[Measured]:
         """Each part of the encoder in turn, with the moments of its products' inputs."""

@@ -40,7 +40,7 @@ def derive_variant(name: str, target: Target, calibration: Calibration) -> Deriv
     variant, encoder, decoder = VARIANTS[name], None, None
     scopes = fp16.overflowing_scopes(calibration.peaks()) if variant.half else []
     if variant.quantizer:
-        quantizer = variant.quantizer()
+        quantizer = variant.quantizer(target.recipe)
         encoder = quantize_encoder(quantizer, calibration, calibration.cache, calibration.progress)
         if target.head.decoder_ports() and target.recipe.decoder != "fp32":
             decoder = quantize_decoder(calibration.weights.part("decoder"))

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from asrport.contract.weights import Array, Measured, Moments, scope_of
+from asrport.contract.weights import Array, Measured, Moments, Tensors, scope_of
+from asrport.contract.model import ModelSpec
 from asrport.export.folding import FoldedWeights
 from asrport.network.attention import sinusoids
 from asrport.network.encoder import Encoder, Layer
@@ -26,6 +27,19 @@ def calibration_batches(features: Sequence[Array], max_frames: int) -> list[Tens
     starts = [min(start, len(frames) - size) for start in range(0, len(frames), size)]
     windows = torch.stack([frames[start : start + size] for start in starts])
     return list(windows.split(WINDOWS_PER_BATCH))
+
+
+def empty_modules(spec: ModelSpec) -> tuple[Encoder, Layer]:
+    """An encoder without weights, and the layer that stands for each of its layers in turn."""
+    with torch.device("meta"):
+        layer = Layer(spec.encoder)
+        return Encoder(spec, layer).requires_grad_(False), layer
+
+
+def load_part(module: nn.Module, part: str, weights: Tensors) -> None:
+    """Gives a module the weights of one part, without copying them."""
+    state = {name.removeprefix(f"{part}."): torch.from_numpy(w) for name, w in weights.items()}
+    module.load_state_dict(state, strict=True, assign=True)
 
 
 class _Sums:
@@ -72,10 +86,7 @@ def _position_moments(width: int) -> dict[str, Moments]:
 @contextmanager
 def _measuring(module: nn.Module, measured: Measured, covariance: bool) -> Iterator[None]:
     part, sums = measured.part, dict[str, _Sums]()
-    state = {
-        name.removeprefix(f"{part}."): torch.from_numpy(w) for name, w in measured.weights.items()
-    }
-    module.load_state_dict(state, strict=True, assign=True)
+    load_part(module, part, measured.weights)
 
     def note_peak(name: str, tensor: Tensor) -> None:
         low, high = tensor.aminmax()
@@ -90,9 +101,9 @@ def _measuring(module: nn.Module, measured: Measured, covariance: bool) -> Itera
                 sums[name] = _Sums(inputs[0], covariance and part.startswith("layers."))
             sums[name].add(inputs[0])
 
-    for name, weight in state.items():
-        note_peak(f"{part}.{name}", weight)
-    with ExitStack() as hooks, torch.no_grad():
+    for name, weight in module.named_parameters(part):
+        note_peak(name, weight)
+    with ExitStack() as hooks:
         for name, child in module.named_modules(prefix=part):
             if not any(child.children()):
                 hooks.enter_context(child.register_forward_hook(partial(observe, name)))
@@ -106,9 +117,7 @@ def measure(weights: FoldedWeights, batches: list[Tensor], covariance: bool) -> 
     batches: [windows, frames, mels] each.
     """
     spec = weights.spec
-    with torch.device("meta"):
-        layer = Layer(spec.encoder)
-        encoder = Encoder(spec, layer)
+    encoder, layer = empty_modules(spec)
     measured = Measured("subsampling", weights.part("subsampling"))
     with _measuring(encoder.subsampling, measured, covariance):
         prepared = [encoder.prepare(b, torch.full((len(b),), b.shape[1])) for b in batches]

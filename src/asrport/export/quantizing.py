@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-import numpy as np
+import torch
+from asrport.variants.quantizers.levels import has_few_levels
 
 from asrport.contract.weights import Tensors
 from asrport.export.calibration import Calibration
@@ -12,34 +13,26 @@ from asrport.variants.formats.catalog import load_stored, save_stored
 from asrport.variants.formats.format import StoredWeights
 from asrport.variants.quantizers.quantizer import Quantizer
 
-# Just under the largest fp16.
-_FP16_RANGE = 6e4
-
-
-def _narrowed(weights: Tensors) -> StoredWeights:
-    """Matrices are stored in fp16 where that holds them; they are still multiplied in fp32."""
-    plain = {
-        name: w.astype(np.float16) if w.ndim == 2 and np.abs(w).max() < _FP16_RANGE else w
-        for name, w in weights.items()
-    }
-    return StoredWeights(plain, {})
-
-
 def quantize_encoder(
     quantizer: Quantizer, calibration: Calibration, cache: Cache, progress: Progress
 ) -> StoredWeights:
-    """The encoder's weights as they are stored. What is not in a layer is not quantized."""
+    """The encoder's weights as they are stored."""
     weights = calibration.weights
 
     def build(folder: Path) -> None:
-        parts = calibration.parts(quantizer.needs_covariance(weights.part("layers.0")))
+        quantizer.plan(calibration.sensitivities(quantizer.sensitivity_seconds))
+        # Weights that keep their few levels are not rounded with feedback.
+        matrices = (torch.from_numpy(w) for w in weights.part("layers.0").values() if w.ndim == 2)
+        parts = calibration.parts(
+            quantizer.needs_covariance and not any(map(has_few_levels, matrices))
+        )
         for measured in progress.track(
             parts, f"Quantizing to {quantizer.label}", len(weights.parts)
         ):
             if measured.part.startswith("layers."):
                 stored = quantizer.quantize_layer(measured)
             else:
-                stored = _narrowed(measured.weights)
+                stored = quantizer.quantize_other(measured)
             save_stored(stored, folder / f"{measured.part}.part")
 
     key = [type(quantizer).__name__, vars(quantizer), calibration.key]

@@ -59,6 +59,8 @@ class Editor:
         if value is old or (node := value.producer()) is None:
             return new if value is old else value
         inputs = [source and self.recomputed(source, old, new) for source in node.inputs]
+        if inputs == list(node.inputs):
+            return value
         attributes = {name: attribute.value for name, attribute in node.attributes.items()}
         return self.op(node.op_type, *inputs, dtype=value.dtype, **attributes)
 

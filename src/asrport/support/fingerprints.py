@@ -24,6 +24,7 @@ _LIBRARIES = {
     "onnxconverter_common": "onnxconverter-common",
     "onnxruntime": "onnxruntime",
     "onnxscript": "onnxscript",
+    "scipy": "scipy",
     "soundfile": "soundfile",
     "soxr": "soxr",
     "torch": "torch",

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from asrport.contract.recipe import Recipe
     from asrport.variants.quantizers.quantizer import Quantizer
 
 
@@ -34,7 +35,7 @@ class Variant:
     exact: bool = False
     # Whether activations are fp16.
     half: bool = False
-    quantizer: Callable[[], Quantizer] | None = None
+    quantizer: Callable[[Recipe], Quantizer] | None = None
     min_onnxruntime: str = "1.18.1"
 
     @property
@@ -43,18 +44,25 @@ class Variant:
         return self.half or self.quantizer is not None
 
 
-def _int8() -> Quantizer:
+def _int8(recipe: Recipe) -> Quantizer:
     from asrport.variants.quantizers.int8 import Int8Quantizer
 
     return Int8Quantizer()
 
 
-def _blocks() -> Quantizer:
+def _codes(recipe: Recipe) -> Quantizer:
+    from asrport.variants.quantizers.compact import CompactQuantizer
+
+    return CompactQuantizer(recipe.bits)
+
+
+def _blocks(recipe: Recipe) -> Quantizer:
     from asrport.variants.quantizers.blocks import BlockQuantizer
 
     return BlockQuantizer()
 
 
+_INTEGER_LIMITS = Limits(0.025, min_snr_db=15.0, min_clip_snr_db=5.0, max_lost_frames=0.005)
 _FOUR_BIT_LIMITS = Limits(0.03, min_snr_db=6.0, min_clip_snr_db=1.0, max_lost_frames=0.02)
 VARIANTS = {
     "fp32": Variant(
@@ -79,14 +87,23 @@ VARIANTS = {
         "8-bit weights and activations",
         "CPUs and wasm",
         bytes_per_weight=1.3,
-        limits=Limits(0.025, min_snr_db=15.0, min_clip_snr_db=5.0, max_lost_frames=0.005),
+        limits=_INTEGER_LIMITS,
         cpu_rank=0,
         gpu_rank=4,
         quantizer=_int8,
     ),
+    "compact": Variant(
+        "coded weights, 8-bit activations",
+        "the smallest download, at q8's speed, on CPUs and wasm",
+        bytes_per_weight=1.1,
+        limits=_INTEGER_LIMITS,
+        cpu_rank=1,
+        gpu_rank=5,
+        quantizer=_codes,
+    ),
     "q4f16": Variant(
         "4-bit weights, float16",
-        "the smallest download, on GPUs with fp16",
+        "a small download, on GPUs with fp16",
         bytes_per_weight=0.8,
         limits=_FOUR_BIT_LIMITS,
         cpu_rank=5,

@@ -36,14 +36,21 @@ def _fold_near_positions(editor: WeightEditor, scores: ir.Node) -> None:
 
 
 def _widen(editor: WeightEditor, weight: ir.Value) -> None:
-    """Keeps a weight in fp16 on disk. An embedding is widened after its lookup."""
+    """Keeps a weight in fp16 on disk."""
     weight.dtype = ir.DataType.FLOAT16
-    (user,) = weight.consumers()
-    narrow = user.outputs[0] if user.op_type == "Gather" else weight
-    narrow.dtype = ir.DataType.FLOAT16
-    uses, wide = narrow.uses(), editor.cast(narrow, ir.DataType.FLOAT)
+    uses, wide = weight.uses(), editor.cast(weight, ir.DataType.FLOAT)
     for node, index in uses:
         node.replace_input_with(index, wide)
+
+
+def _look_up_integers(editor: WeightEditor, weight: ir.Value) -> None:
+    """Keeps an embedding in int8, with a scale for each row. A row is widened after its lookup."""
+    (lookup,) = weight.consumers()
+    name, tokens = str(weight.name).removesuffix("weight") + "scales", lookup.inputs[1]
+    weight.dtype = ir.DataType.INT8
+    rows = editor.cast(editor.op("Gather", weight, tokens), ir.DataType.FLOAT)
+    scales = editor.op("Gather", editor.weight(name, editor.arrays[name]), tokens)
+    lookup.outputs[0].replace_all_uses_with(editor.op("Mul", rows, scales))
 
 
 def _replace_product(editor: WeightEditor, weight: ir.Value, encoded: WeightFormat) -> None:
@@ -75,6 +82,8 @@ def lower(model: ir.Model, stored: StoredWeights) -> tuple[ir.Model, Tensors]:
             _replace_product(editor, weight, stored.encoded[name.removesuffix(".weight")])
         elif stored.plain[name].dtype == np.float16 and weight.dtype == ir.DataType.FLOAT:
             _widen(editor, weight)
+        elif stored.plain[name].dtype == np.int8:
+            _look_up_integers(editor, weight)
     if all(encoded.folds_constants for encoded in stored.encoded.values()):
         for node in [node for node in model.graph if node.op_type == "GatherElements"]:
             _fold_near_positions(editor, node.predecessors()[0])

@@ -23,7 +23,7 @@ def in_blocks(weight: Tensor, block: int) -> Tensor:
 
 @dataclass(frozen=True, kw_only=True)
 class BlockWeight(WeightFormat):
-    """packed: uint8 [outputs, blocks, bytes of a block]; scales: [outputs, blocks]."""
+    """packed: uint8 [outputs, blocks, bytes of a block]; scales: [outputs, blocks], saved in fp16."""
 
     packed: Array
     scales: Array
@@ -53,11 +53,12 @@ class BlockWeight(WeightFormat):
         return {"block_size": block_size, "accuracy_level": _INT8_ARITHMETIC}
 
     def multiply(self, editor: WeightEditor, product: Product) -> ir.Value:
+        scales = editor.weight(f"{product.name}.scales", self.scales, ir.DataType.FLOAT16)
         return editor.op(
             "com.microsoft::MatMulNBits",
             product.rows,
             editor.weight(f"{product.name}.packed", self.packed),
-            editor.weight(f"{product.name}.scales", self.scales, product.rows.dtype),
+            editor.cast(scales, product.rows.dtype),
             K=product.inputs,
             N=product.outputs,
             bits=self.bits,

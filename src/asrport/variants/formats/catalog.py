@@ -10,10 +10,11 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 from asrport.variants.formats.blocks import BlockWeight
+from asrport.variants.formats.coded import CodedWeight, FiveLevelWeight
 from asrport.variants.formats.format import StoredWeights, WeightFormat
 from asrport.variants.formats.int8 import Int8Weight
 
-FORMATS: tuple[type[WeightFormat], ...] = (Int8Weight, BlockWeight)
+FORMATS: tuple[type[WeightFormat], ...] = (Int8Weight, CodedWeight, FiveLevelWeight, BlockWeight)
 
 
 def save_stored(stored: StoredWeights, path: Path) -> None:

@@ -45,7 +45,7 @@ class Product:
 
 @dataclass(frozen=True, kw_only=True)
 class WeightFormat(ABC):
-    """One quantized matrix. Its fields are arrays, None or plain numbers, so that it can be cached.
+    """One quantized matrix. Its fields are arrays, None or plain data, so that it can be cached.
 
     If `rotation` [size, size] is given, each run of that many inputs is multiplied by it first.
     """

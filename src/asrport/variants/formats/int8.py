@@ -1,5 +1,6 @@
 """8-bit integers with a scale for each column, multiplied by 8-bit activations."""
 
+from abc import abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,29 +15,24 @@ _UINT8, _FLOAT = ir.DataType.UINT8, ir.DataType.FLOAT
 
 
 @dataclass(frozen=True, kw_only=True)
-class Int8Weight(WeightFormat):
-    """values: int8 [inputs, outputs]; scales: [outputs].
+class IntegerWeight(WeightFormat):
+    """A weight that the integer kernel multiplies by, however it is stored. scales: [outputs].
 
     `step` is the activations' scale where calibration fixed it; otherwise each frame has its own.
     """
 
-    values: Array
     scales: Array
     step: float | None = None
 
     folds_constants = True
 
     @property
-    def bits_per_weight(self) -> float:
-        return 8
-
-    @property
     def adds_bias(self) -> bool:
         return self.step is not None
 
+    @abstractmethod
     def integers(self, editor: WeightEditor, product: Product) -> ir.Value:
         """The weight as the kernel takes it, int8 [inputs, outputs]."""
-        return editor.weight(f"{product.name}.int8", self.values)
 
     def multiply(self, editor: WeightEditor, product: Product) -> ir.Value:
         if product.bias is None:
@@ -74,12 +70,13 @@ class Int8Weight(WeightFormat):
         op, real, rows, axis = editor.op, editor.real, product.rows, editor.constant([1])
         peaks = op("Max", op("ReduceMax", op("Abs", rows), axis, keepdims=0), real(1e-20))
         steps = op("Mul", peaks, real(1 / STEPS))
-        if (
-            "zero points" not in editor.shared
-        ):  # one for each frame, made without asking for a shape
+        # One zero point for each frame, made without asking for a shape. All layers see the same
+        # frames, but a streaming subsampling sees more.
+        key = f"zero points of {product.name.partition('.')[0]}"
+        if key not in editor.shared:
             filled = op("Clip", steps, real(ZERO_POINT), real(ZERO_POINT))
-            editor.shared["zero points"] = editor.cast(filled, _UINT8)
-        centres = editor.shared["zero points"]
+            editor.shared[key] = editor.cast(filled, _UINT8)
+        centres = editor.shared[key]
         quantized = op("QuantizeLinear", rows, steps, centres, axis=0, dtype=_UINT8)
         unscaled = self._kernel(editor, product, quantized, real(1))
         return op("Mul", unscaled, op("Unsqueeze", steps, axis))
@@ -95,3 +92,17 @@ class Int8Weight(WeightFormat):
             editor.weight(f"{product.name}.scales", self.scales),
         )
         return op("Mul", wide, op("Mul", scales, step))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Int8Weight(IntegerWeight):
+    """values: int8 [inputs, outputs]."""
+
+    values: Array
+
+    @property
+    def bits_per_weight(self) -> float:
+        return 8
+
+    def integers(self, editor: WeightEditor, product: Product) -> ir.Value:
+        return editor.weight(f"{product.name}.int8", self.values)

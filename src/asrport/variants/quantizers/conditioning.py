@@ -10,6 +10,8 @@ The first two are folded into whatever makes x, so they cost nothing at run time
 """
 
 import math
+from collections.abc import Iterable
+from asrport.variants.quantizers.feedback import DAMPING
 from dataclasses import dataclass, replace
 
 import torch
@@ -19,6 +21,8 @@ from asrport.contract.weights import Measured
 from asrport.variants.formats.format import StoredWeights, WeightFormat
 
 ROTATION_BLOCK = 32
+# The products without a bias take sinusoids, whose moments do not depend on any speech.
+POSITION_DAMPING = 0.03
 # The projection, and the tensors whose last axis ends in the channels that it reads. Attention
 # averages the values with weights that sum to one, so a shift or scale of theirs passes through.
 FED_BY = {
@@ -41,6 +45,11 @@ class Site:
     variance: Tensor
     covariance: Tensor | None
     rotation: Tensor | None = None
+    damping: float = DAMPING
+
+    def full_covariance(self) -> Tensor:
+        """[K, K]. Where it was not measured, the channels are taken as uncorrelated."""
+        return self.variance.diag() if self.covariance is None else self.covariance
 
     def block_energy(self) -> Tensor | None:
         """Second moments within each rotated block, taking the channels as uncorrelated."""
@@ -68,6 +77,7 @@ class LayerWeights:
                 torch.tensor(moments.mean),
                 torch.tensor(moments.variance),
                 None if moments.covariance is None else torch.from_numpy(moments.covariance),
+                damping=DAMPING if f"{name}.bias" in self.tensors else POSITION_DAMPING,
             )
 
     def centre(self) -> None:
@@ -94,16 +104,16 @@ class LayerWeights:
             if site.covariance is not None:
                 site.covariance = site.covariance / torch.outer(spread, spread)
 
-    def rotate(self, names: tuple[str, ...]) -> None:
+    def rotate(self, names: Iterable[str], block: int = ROTATION_BLOCK) -> None:
         """Rotates these products' weights and moments. The graph rotates their inputs to match."""
         for site in (self.sites[name] for name in names):
-            site.rotation = matrix = hadamard(math.gcd(ROTATION_BLOCK, len(site.weight)))
+            site.rotation = matrix = hadamard(math.gcd(block, len(site.weight)))
             site.weight, site.mean = (
-                _mix(matrix, site.weight),
-                _mix(matrix, site.mean[:, None])[:, 0],
+                mixed(matrix, site.weight),
+                mixed(matrix, site.mean[:, None])[:, 0],
             )
             if site.covariance is not None:
-                site.covariance = _mix(matrix, _mix(matrix, site.covariance).T)
+                site.covariance = mixed(matrix, mixed(matrix, site.covariance).T)
 
     def correct_bias(self, name: str, rounded: Tensor) -> None:
         """Makes up for the mean error of a rounded weight."""
@@ -136,5 +146,6 @@ def hadamard(size: int) -> Tensor:
     return matrix / math.sqrt(size)
 
 
-def _mix(matrix: Tensor, rows: Tensor) -> Tensor:
+def mixed(matrix: Tensor, rows: Tensor) -> Tensor:
+    """`matrix` [size, size] times each run of that many of `rows`."""
     return (matrix @ rows.reshape(-1, len(matrix), rows.shape[1])).reshape(rows.shape)

@@ -1,28 +1,35 @@
-"""A decoder's matrices in 8 bits, rounded: w ≈ round(w / s) · s, with s = max |w| / 127."""
+"""A decoder's matrices in 8 bits, for the integer kernel of the encoder's products.
+
+Nothing is calibrated: each input is rotated, which flattens its spikes, and has its own scale.
+"""
+
+import math
+from dataclasses import replace
 
 import numpy as np
 import torch
 
 from asrport.contract.weights import Tensors
-from asrport.variants.formats.blocks import BlockWeight, in_blocks
 from asrport.variants.formats.format import StoredWeights
+from asrport.variants.quantizers.conditioning import hadamard, mixed
+from asrport.variants.quantizers.int8 import as_int8
 
-BLOCK = 64
+ROTATION_BLOCK = 128
 
 
 def quantize_decoder(weights: Tensors) -> StoredWeights:
     """The duration rows stay in fp32: they are few, and a flipped duration moves a word."""
     stored = StoredWeights({}, {})
     for name, array in weights.items():
-        if name == "decoder.embedding.weight":
-            stored.plain[name] = array.astype(np.float16)
-        elif array.ndim == 2 and not name.startswith("decoder.durations"):
-            weight = torch.from_numpy(array)
-            scales = in_blocks(weight, BLOCK).abs().amax(1).clamp(min=1e-20) / 127
-            levels = (weight / scales.repeat_interleave(BLOCK, 0)[: len(weight)]).round()
-            stored.encoded[name.removesuffix(".weight")] = BlockWeight.pack(
-                levels, scales, 8, BLOCK
-            )
+        owner = name.removesuffix(".weight")
+        if owner == "decoder.embedding":
+            scales = np.abs(array).max(1, keepdims=True).clip(min=1e-20) / 127
+            stored.plain[name] = np.rint(array / scales).astype(np.int8)
+            stored.plain[f"{owner}.scales"] = scales
+        elif array.ndim == 2 and owner != "decoder.durations":
+            rotation = hadamard(math.gcd(ROTATION_BLOCK, len(array)))
+            weight = as_int8(mixed(rotation, torch.from_numpy(array)))
+            stored.encoded[owner] = replace(weight, rotation=rotation.numpy())
         else:
             stored.plain[name] = array
     return stored

@@ -5,13 +5,16 @@ column, and t one for each frame or for all. The rounding of x does most of the 
 channels are far larger than the rest, so x is first centred, balanced and rotated.
 """
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
-from asrport.contract.weights import Measured
+from asrport.contract.weights import Measured, Sensitivity
 from asrport.variants.formats.format import StoredWeights
 from asrport.variants.formats.int8 import Int8Weight
-from asrport.variants.quantizers.conditioning import AFTER_ACTIVATION, LayerWeights
+from asrport.variants.quantizers.conditioning import AFTER_ACTIVATION, FED_BY, LayerWeights
+from asrport.variants.quantizers.allotting import most_sensitive
 from asrport.variants.quantizers.feedback import inverse_factor, round_in_turn
 from asrport.variants.quantizers.quantizer import Quantizer
 
@@ -22,6 +25,9 @@ AFTER_NORM = ("ff1.up", "attention.qkv", "conv.up", "ff2.up")
 RANGE_DEVIATIONS = 5.25
 # Audio unlike the calibration's moves the mean too, so this share of its energy widens the range.
 MEAN_SHARE = 0.04
+# The most sensitive products, up to this share of the weights, get a scale for each frame and a
+# wider rotation. Both cost time.
+CAREFUL_SHARE, CAREFUL_ROTATION_BLOCK = 0.15, 128
 
 
 def quantize_columns(weight: Tensor, energy: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -35,7 +41,7 @@ def quantize_columns(weight: Tensor, energy: Tensor | None = None) -> tuple[Tens
     scales = torch.maximum(weight.abs().amax(0), pairs.abs().amax(0)).clamp(min=1e-20) / 127
     if energy is None:
         return (weight / scales).round_(), scales
-    rows = (weight / scales).reshape(*energy.shape[:2], -1)
+    rows = (weight / scales).unflatten(0, energy.shape[:2])
     levels = torch.empty_like(rows)
 
     def round_row(span: slice) -> None:
@@ -49,39 +55,57 @@ def quantize_columns(weight: Tensor, energy: Tensor | None = None) -> tuple[Tens
     return levels.reshape(weight.shape), scales
 
 
-def fixed_steps(layer: LayerWeights) -> dict[str, float]:
-    """Conditions a layer for integer products. Returns the activation scales that are fixed."""
-    widening = {
-        name: 1 + MEAN_SHARE * site.mean.square().sum() / site.variance.sum().clamp(min=1e-12)
-        for name, site in layer.sites.items()
-    }
-    layer.centre()
-    layer.balance(BALANCE)
-    layer.rotate(AFTER_ACTIVATION + AFTER_NORM)
-    steps = {}
-    for name in AFTER_NORM:
-        energy = layer.sites[name].block_energy()
-        assert energy is not None
-        deviation = (widening[name] * energy.amax().clamp(min=1e-12)).sqrt()
-        steps[name] = float(RANGE_DEVIATIONS / 127 * deviation)
-    return steps
+def as_int8(weight: Tensor, energy: Tensor | None = None) -> Int8Weight:
+    """`quantize_columns` in its format."""
+    levels, scales = quantize_columns(weight, energy)
+    return Int8Weight(values=levels.to(torch.int8).numpy(), scales=scales.numpy())
 
 
 class Int8Quantizer(Quantizer):
     """The quantizer of q8."""
 
     label = "8 bits"
+    sensitivity_seconds = 20
+
+    def plan(self, sensitivities: dict[str, Sensitivity]) -> None:
+        self.sensitive = most_sensitive(sensitivities, CAREFUL_SHARE)
+
+    def condition(self, layer: LayerWeights) -> dict[str, float]:
+        """Prepares a layer for integer products. Returns the activation scales that are fixed."""
+        widening = {
+            name: 1 + MEAN_SHARE * site.mean.square().sum() / site.variance.sum().clamp(min=1e-12)
+            for name, site in layer.sites.items()
+        }
+        careful = {n for n in (*FED_BY, *AFTER_ACTIVATION) if layer.prefix + n in self.sensitive}
+        layer.centre()
+        layer.balance(BALANCE)
+        layer.rotate(careful, CAREFUL_ROTATION_BLOCK)
+        layer.rotate({*AFTER_ACTIVATION, *AFTER_NORM} - careful)
+        steps = {}
+        for name in set(AFTER_NORM) - careful:
+            energy = layer.sites[name].block_energy()
+            assert energy is not None
+            deviation = (widening[name] * energy.amax().clamp(min=1e-12)).sqrt()
+            steps[name] = float(RANGE_DEVIATIONS / 127 * deviation)
+        return steps
 
     def quantize_layer(self, measured: Measured) -> StoredWeights:
         layer = LayerWeights(measured)
-        steps = fixed_steps(layer)
+        steps = self.condition(layer)
         for name, site in layer.sites.items():
-            levels, scales = quantize_columns(site.weight, site.block_energy())
+            weight = as_int8(site.weight, site.block_energy())
             # At 8 bits the correction is not worth an addition that the model does not have anyway.
             if name in AFTER_ACTIVATION and layer.tensors[f"{name}.bias"].any():
-                layer.correct_bias(name, levels * scales)
-            values = levels.to(torch.int8).numpy()
-            layer.store(
-                name, Int8Weight(values=values, scales=scales.numpy(), step=steps.get(name))
-            )
+                layer.correct_bias(name, torch.from_numpy(weight.values * weight.scales))
+            layer.store(name, replace(weight, step=steps.get(name)))
         return layer.stored()
+
+    def quantize_other(self, measured: Measured) -> StoredWeights:
+        """The subsampling's product is in integers too. The head's result needs more precision."""
+        if measured.part != "subsampling":
+            return super().quantize_other(measured)
+        part = LayerWeights(measured)
+        part.rotate(part.sites)
+        for name, site in part.sites.items():
+            part.store(name, as_int8(site.weight, site.block_energy()))
+        return part.stored()
