@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from asrport.support.cache import trim_cache as trim_cache
     from asrport.support.progress import Progress as Progress
     from asrport.use.bench import bench_bundle as bench_bundle
+    from asrport.use.demo import demo_server as demo_server
+    from asrport.use.evaluate import evaluate_bundles as evaluate_bundles
     from asrport.use.recognizer import Recognizer as Recognizer
     from asrport.use.subtitles import to_srt as to_srt
     from asrport.use.subtitles import to_vtt as to_vtt
@@ -31,6 +33,8 @@ _HOMES = {
     "Recognizer": "use.recognizer",
     "bench_bundle": "use.bench",
     "cache_entries": "support.cache",
+    "demo_server": "use.demo",
+    "evaluate_bundles": "use.evaluate",
     "export_model": "recipes.pipeline",
     "inspect_source": "recipes.inspecting",
     "list_recipes": "recipes.resolve",

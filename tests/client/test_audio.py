@@ -1,5 +1,7 @@
 """Audio files, as people have them."""
 
+import os
+import threading
 from types import SimpleNamespace
 
 import av
@@ -8,8 +10,10 @@ import pytest
 import soundfile
 import soxr
 from support import models
+from support.media import CODECS, encoded
 
-from asrport.errors import AudioError
+from asrport.client.audio import decoded_blocks, mono_blocks
+from asrport.errors import AsrportWarning, AudioError
 from asrport.speech.clips import Clip
 from asrport.validate.metrics import snr_db
 
@@ -72,17 +76,6 @@ def test_m4a(tmp_path):
     assert snr_db(SPEECH[None, 8000:24000], part[None]) > 10
 
 
-def encoded(path, samples, rate=16000, codec="libmp3lame", **options):
-    with av.open(path, "w") as container:
-        stream = container.add_stream(codec, rate=rate, layout="mono", options=options)
-        frame = av.AudioFrame.from_ndarray(
-            soxr.resample(samples, 16000, rate)[None], "fltp", "mono"
-        )
-        frame.sample_rate, frame.pts = rate, 0
-        container.mux(stream.encode(frame) + stream.encode())
-    return path
-
-
 @pytest.mark.parametrize(
     "tail", [b"TAG" + "Café".encode("latin-1").ljust(125, b"\0"), bytes(1024)], ids=["tag", "zeros"]
 )
@@ -138,3 +131,74 @@ def test_bad_audio_is_named_with_its_cause(tmp_path, content, message):
         soundfile.write(tmp_path / "bad.wav", content, 16000, "FLOAT")
     with pytest.raises(AudioError, match=f"bad.wav.*{message}"):
         read(tmp_path / "bad.wav")
+
+
+def whole(audio):
+    """As `transcribe` reads it: damage gives a warning."""
+    return np.concatenate(list(mono_blocks(decoded_blocks(audio, 16000), 16000)))
+
+
+def onset(samples):
+    """The second at which SPEECH starts in `samples`, where it fits best."""
+    size = len(samples) + len(SPEECH)
+    fit = np.fft.irfft(np.fft.rfft(samples, size) * np.fft.rfft(SPEECH, size).conj())
+    return np.abs(fit).argmax() / 16000
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", ["wav", "flac", "opus", "mp2"])
+def test_files_that_were_joined_are_read_whole(tmp_path, kind):
+    rates = (44100, 22050) if kind in ("wav", "mp2") else (48000, 48000)
+    parts = (encoded(tmp_path / f"a.{kind}", SPEECH, r, CODECS[kind]).read_bytes() for r in rates)
+    assert len(whole(b"".join(parts))) == pytest.approx(2 * len(SPEECH), abs=3200)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("counted", [0, 4000, 0x7FFFFFFF - 36, 0xFFFFFFFF - 36])
+def test_a_wav_whose_header_was_never_completed_is_read_whole(tmp_path, counted):
+    soundfile.write(tmp_path / "a.wav", SPEECH, 16000)
+    data = bytearray((tmp_path / "a.wav").read_bytes())
+    data[4:8], data[40:44] = (n.to_bytes(4, "little") for n in (counted + 36, counted))
+    assert len(whole(bytes(data))) == len(SPEECH)
+
+
+@pytest.mark.parametrize("kind", ["mp3", "m4a", "ogg", "webm", "flac"])
+def test_speech_after_damage_keeps_its_time(tmp_path, kind):
+    noise = np.random.default_rng(0).normal(0, 0.05, 40 * 16000).astype(np.float32)
+    path = encoded(tmp_path / f"a.{kind}", np.concatenate([noise, SPEECH]), 48000, CODECS[kind])
+    data = np.fromfile(path, np.uint8)
+    data[len(data) // 2 :][: len(data) // 40] = 0
+    with pytest.warns(AsrportWarning, match=r"corrupt.* from (1[89]|2[0-3])\.\d to 2\d\.\d s"):
+        assert onset(whole(data.tobytes())) == pytest.approx(40, abs=0.1)
+
+
+@pytest.mark.parametrize("kind", ["wav", "flac", "mp3", "m4a", "webm"])
+def test_a_truncated_file_gives_what_it_has_and_says_so(tmp_path, kind):
+    path, options = tmp_path / f"a.{kind}", {"movflags": "faststart"}
+    data = encoded(path, np.tile(SPEECH, 4), 48000, CODECS[kind], options).read_bytes()
+    with pytest.warns(AsrportWarning, match="truncated"):
+        assert len(SPEECH) < len(whole(data[: len(data) // 2])) < 3 * len(SPEECH)
+
+
+def test_the_default_track_is_read_at_the_time_of_the_picture(tmp_path):
+    with av.open(tmp_path / "a.mkv", "w") as container:
+        tracks = [container.add_stream("flac", rate=16000, layout="mono") for _ in range(2)]
+        tracks[1].disposition = av.stream.Disposition.default
+        for track, samples, delay in zip(
+            tracks, (SPEECH[::-1].copy(), SPEECH), (0, 3), strict=True
+        ):
+            frame = av.AudioFrame.from_ndarray(samples[None], "fltp", "mono")
+            frame.sample_rate, frame.pts = 16000, delay * 16000
+            container.mux(track.encode(frame) + track.encode())
+    assert onset(whole(tmp_path / "a.mkv")) == pytest.approx(3, abs=0.01)
+
+
+def test_stereo_in_opposite_phase_does_not_cancel():
+    np.testing.assert_array_equal(whole(np.stack([SPEECH, -SPEECH], 1)), SPEECH)
+
+
+def test_a_pipe_is_read_by_its_path(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    data = encoded(tmp_path / "a.flac", SPEECH, codec="flac").read_bytes()
+    threading.Thread(target=pipe.write_bytes, args=(data,), daemon=True).start()
+    assert likeness(whole(pipe)) > 60

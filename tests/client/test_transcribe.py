@@ -1,6 +1,11 @@
 """Using a bundle."""
 
+import io
 import json
+import select
+import shutil
+import subprocess
+import sys
 import tracemalloc
 from dataclasses import replace
 from itertools import pairwise
@@ -9,13 +14,11 @@ import numpy as np
 import pytest
 import soundfile
 import soxr
-from hypothesis import given
-from hypothesis import strategies as st
 from support import models
+from support.media import CODECS, encoded
 from support.running import HEAVY, cli
 
 import asrport
-from asrport.client.segments import split_at_pauses
 from asrport.client.text import Speller, Word, join_words
 from asrport.errors import AudioError, OptionError
 from asrport.heads.head import Emission
@@ -42,6 +45,40 @@ def test_files_and_arrays_give_the_same_words(recognizer):
     )
 
 
+def test_bytes_files_blocks_and_lists_give_the_same_words(recognizer):
+    data, samples = CLIP.path.read_bytes(), CLIP.read(16000)
+    with CLIP.path.open("rb") as file:
+        forms = [data, io.BytesIO(data), file, iter(np.array_split(samples, 7)), samples]
+        assert [found.text for found in recognizer.transcribe(forms)] == [TEXT] * 5
+
+
+def test_the_text_does_not_depend_on_the_threads(bundle):
+    samples = np.concatenate([clip.read(16000) for clip in models.short_clips() * 6])
+    one, three = (
+        asrport.Recognizer(bundle("trained"), threads=n).transcribe(samples) for n in (1, 3)
+    )
+    assert len(one.words) > 20
+    assert one == three
+
+
+@pytest.mark.parametrize("has_clicks", [False, True])
+def test_noise_gives_no_words_although_the_model_hears_some(recognizer, has_clicks):
+    noise = np.random.default_rng(0).normal(0, 1e-3, 24_000).astype(np.float32)
+    noise[[3000, -3000]] += 0.5 * has_clicks
+    assert recognizer.engine.recognize(*recognizer.front_end(noise))[1].emissions
+    assert recognizer.transcribe(noise).words == ()
+
+
+def test_separate_channels_are_told_apart(recognizer):
+    other = models.short_clips()[3].read(16000)
+    left = CLIP.read(16000)
+    right = np.resize(other, len(left))
+    found = recognizer.transcribe(np.stack([left, right], 1), channels="separate")
+    assert join_words(word for word in found if word.channel == 1) == TEXT
+    assert join_words(w for w in found if w.channel == 2) == recognizer.transcribe(right).text
+    assert f"[1] {TEXT}" in found.text
+
+
 @pytest.mark.parametrize("length", [0, 1, 160, 16000])
 def test_nothing_gives_no_words(recognizer, length):
     assert recognizer.transcribe(np.zeros(length, np.float32)).words == ()
@@ -49,27 +86,18 @@ def test_nothing_gives_no_words(recognizer, length):
 
 @pytest.mark.parametrize(
     "audio",
-    [np.full(999, np.inf), np.zeros((2, 999)), np.array(["a"]), (np.zeros(999), 16000), b"pcm"],
+    [
+        np.full(999, np.inf),
+        np.zeros((2, 999)),
+        np.array(["a"]),
+        (np.zeros(999), 16000),
+        b"pcm",
+        io.StringIO(),
+    ],
 )
 def test_bad_arrays_are_refused(recognizer, audio):
     with pytest.raises(AudioError):
         recognizer.transcribe(audio)
-
-
-@given(st.lists(st.integers(0, 3000), max_size=8), st.integers(400, 2000))
-def test_pieces_are_the_whole_audio_and_fit(sizes, longest):
-    blocks = [np.random.default_rng(size).standard_normal(size) for size in sizes]
-    pieces = list(split_at_pauses(blocks, 1000, longest))
-    assert all(0 < len(piece) <= longest for piece in pieces)
-    np.testing.assert_array_equal(np.concatenate([[], *pieces]), np.concatenate([[], *blocks]))
-
-
-def test_cuts_fall_in_pauses():
-    speech = np.random.default_rng(0).standard_normal((20, 7000))
-    speech[:, -500:] *= 0.01
-    cuts = np.cumsum([len(piece) for piece in split_at_pauses([speech.ravel()], 1000, 30_000)])
-    assert len(cuts) > 4
-    assert all(cut % 7000 > 6500 for cut in cuts[:-1])
 
 
 def test_long_audio_has_right_offsets_and_flat_memory(recognizer, tmp_path):
@@ -93,7 +121,7 @@ def test_digits_lone_boundaries_and_special_pieces(recognizer):
     speller = recognizer.speller
     assert speller.words(speller.group(emissions), 100, 200) == [
         Word("a", 100, 100.04, 0.9),
-        Word("77", 100.08, 100.2, 0.9),
+        Word("7<unk>7", 100.08, 100.2, 0.9),
         Word("жé", 100.24, 100.32, 0.9),
     ]
 
@@ -107,17 +135,22 @@ def test_chinese_and_japanese_have_times_by_token_and_gain_no_spaces(recognizer,
     assert [word.text for word in words] == ["今日", "は。", "晴", "ok", "です"]
     assert [word.start for word in words] == [0.04, 0.08, 0.16, 0.28, 0.36]
     assert join_words(words) == speller.text(emissions) == "今日は。晴 ok です"
-    assert asrport.to_srt(words).split("\n")[2::4] == ["今日は。", "晴 ok です"]
 
 
-def test_subtitles():
-    words = [Word("Hi.", 0.5, 1, 1), Word("<b>&", 3661, 3661.25, 1), Word("-->", 3661.25, 3662, 1)]
-    assert asrport.to_srt(words) == (
-        "1\n00:00:00,500 --> 00:00:01,000\nHi.\n\n2\n01:01:01,000 --> 01:01:02,000\n‹b›& --›\n\n"
-    )
-    assert asrport.to_vtt(words).endswith(
-        "01:01:01.000 --> 01:01:02.000\n&lt;b&gt;&amp; --&gt;\n\n"
-    )
+def spelt(recognizer, tmp_path, pieces):
+    (tmp_path / "tokens.json").write_text(json.dumps({"tokens": pieces}))
+    speller = Speller(tmp_path, replace(recognizer.interface, special_ids=()))
+    emissions = [Emission(token, token, 1, 1) for token in range(len(pieces))]
+    return [word.text for word in speller.words(speller.group(emissions), 0, 1)]
+
+
+def test_thai_has_times_by_token_and_keeps_its_marks(recognizer, tmp_path):
+    assert spelt(recognizer, tmp_path, ["▁สว", "ัส", "ดี", "ครับ"]) == ["สวัส", "ดี", "ครับ"]
+
+
+def test_a_missing_final_sigma_is_restored_and_any_other_gap_is_shown(recognizer, tmp_path):
+    pieces = ["▁λόγο", "<unk>", ".", "▁α", "<unk>", "β", "▁caf", "<unk>"]
+    assert spelt(recognizer, tmp_path, pieces) == ["λόγος.", "α<unk>β", "caf<unk>"]
 
 
 def test_one_bad_file_does_not_stop_the_rest(bundle, tmp_path):
@@ -145,5 +178,55 @@ def test_absent_choices_are_errors(bundle, recognizer):
         asrport.Recognizer(bundle("trained"), provider="nonesuch")
     with pytest.raises(OptionError, match="It has: fp32, fp16"):
         asrport.Recognizer(bundle("trained"), "int8")
-    with pytest.raises(OptionError, match="--streaming"):
-        recognizer.stream()
+    with pytest.raises(OptionError, match="mix or separate"):
+        recognizer.transcribe(CLIP.path, channels="both")
+
+
+@pytest.mark.parametrize("form", ["raw", "mp3", "m4a", "wav"])
+def test_standard_input_takes_samples_or_a_file(bundle, recognizer, tmp_path, form):
+    samples, path = CLIP.read(16000), tmp_path / f"a.{form}"
+    if form == "raw":
+        # Its first sample, 0xFF 0xFB, is how an MP3 starts.
+        path.write_bytes(b"\xff\xfb" + (samples[1:] * 32767).astype("<i2").tobytes())
+    else:
+        encoded(path, samples, codec=CODECS[form], container={"id3v2_version": "0"})
+    expected = TEXT if form == "raw" else recognizer.transcribe(path).text
+    with subprocess.Popen(["cat", path], stdout=subprocess.PIPE) as pipe:
+        heard = cli("transcribe", bundle("trained"), "-", "--format", "json", stdin=pipe.stdout)
+    assert json.loads(heard.stdout)["text"] == expected != ""
+
+
+def test_partial_text_comes_while_standard_input_is_still_open(bundle):
+    command = [sys.executable, "-m", "asrport", "transcribe", bundle("trained"), "-", "--partial"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+        child.stdin.write((CLIP.read(16000)[:28_000] * 32767).astype("<i2").tobytes())
+        child.stdin.flush()
+        assert select.select([child.stdout], [], [], 60)[0]
+        first = json.loads(child.stdout.readline())
+        child.stdin.close()
+        child.stdout.read()
+    assert first["partial"]
+    assert child.returncode == 0
+
+
+def test_a_folder_is_mirrored_and_what_is_done_is_skipped(bundle, tmp_path):
+    for name in ("a.opus", "a.ogg", "deep/b.opus", ".hidden/c.opus", "notes.txt"):
+        (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(CLIP.path, tmp_path / "in" / name)
+    out = tmp_path / "out"
+    (out / "deep").mkdir(parents=True)
+    (out / "deep/b.txt").write_text("corrected")
+    result = cli("transcribe", bundle("trained"), tmp_path / "in", "--out-dir", out)
+    written = {p.relative_to(out).as_posix(): p.read_text() for p in out.rglob("*.*")}
+    assert written == {
+        "a.opus.txt": f"{TEXT}\n",
+        "a.ogg.txt": f"{TEXT}\n",
+        "deep/b.txt": "corrected",
+    }
+    assert "Skipping 1 of 3" in result.stderr
+
+
+def test_a_phrase_file_gives_its_capitals(bundle, tmp_path):
+    (tmp_path / "phrases").write_bytes("My  Neighbour\r\n\r\nDOOR\r\nThe Park\r\n".encode("utf-16"))
+    heard = cli("transcribe", bundle("trained"), CLIP.path, "--phrases", tmp_path / "phrases")
+    assert heard.stdout == "please leave the parcel with My Neighbour if nobody answers the DOOR\n"

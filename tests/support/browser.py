@@ -4,6 +4,7 @@ import functools
 import re
 import shutil
 import subprocess
+import tempfile
 import threading
 from base64 import b64encode
 from contextlib import contextmanager
@@ -11,6 +12,8 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from playwright.sync_api import sync_playwright
+
+import asrport
 
 PACKAGES = Path(__file__).parents[1] / "browser"
 MODULES = PACKAGES / "node_modules"
@@ -32,32 +35,45 @@ class QuietHandler(SimpleHTTPRequestHandler):
 
 
 @contextmanager
-def page_on(folder, runtime_of=""):
-    """Requests for onnxruntime-web are answered from node_modules, and no other leaves loopback."""
+def page_on(folder, runtime_of="", is_demo=False, flags=FLAGS):
+    """Requests for onnxruntime-web are answered from node_modules, and no other leaves loopback.
+
+    `page.server` is `asrport demo`'s if `is_demo`, and else one that serves the folder as it is.
+    """
     dist = MODULES / runtime_of / ("node_modules" if runtime_of else "") / "onnxruntime-web/dist"
 
     def answer(route):
         if re.search(r"/onnxruntime-web@[^/]+/dist/", route.request.url):
-            return route.fulfill(path=dist / route.request.url.rpartition("/")[2])
+            path = dist / route.request.url.rpartition("/")[2]
+            return route.fulfill(path=path, headers={"Access-Control-Allow-Origin": "*"})
         return route.abort()
 
-    handler = functools.partial(QuietHandler, directory=folder)
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server, sync_playwright() as playwright:
+    if is_demo:
+        server = asrport.demo_server(folder, port=0)
+    else:
+        handler = functools.partial(QuietHandler, directory=folder)
+        server = ThreadingHTTPServer(("127.0.0.1", 0), handler)
+    with server, sync_playwright() as playwright, tempfile.TemporaryDirectory() as profile:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        browser = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=FLAGS.split()
+        context = playwright.chromium.launch_persistent_context(
+            profile,
+            executable_path=shutil.which("chromium"),
+            args=flags.split(),
+            base_url=f"http://127.0.0.1:{server.server_port}",
         )
-        page = browser.new_page(base_url=f"http://127.0.0.1:{server.server_port}")
-        page.set_default_timeout(180_000)
-        page.route(lambda url: not url.startswith(("http://127.0.0.1", "blob:")), answer)
+        context.set_default_timeout(180_000)
+        context.route(re.compile(r"^https?://(?!127\.0\.0\.1[:/])"), answer)
+        page = context.new_page()
+        page.server = server
         yield page
-        browser.close()
+        context.close()
         server.shutdown()
 
 
-def demo_texts(page, variant, clips):
+def demo_texts(page, choice, clips):
+    """`choice` is as in q8/wasm."""
     page.goto("/demo.html")
-    page.select_option("#variant", variant)
+    page.select_option("#variant", choice)
     texts = []
     for clip in clips:
         page.set_input_files("#file", clip.path)
@@ -67,7 +83,7 @@ def demo_texts(page, variant, clips):
 
 def finished_text(page):
     page.locator("#status", has_text=re.compile("^(Done|Failed)")).wait_for()
-    assert page.inner_text("#status") == "Done"
+    assert page.inner_text("#status").startswith("Done"), page.inner_text("#status")
     return page.inner_text("#transcript")
 
 

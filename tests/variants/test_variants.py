@@ -20,6 +20,8 @@ from asrport.artifacts.manifest import read_manifest
 from asrport.validate.metrics import snr_db
 from asrport.variants.quantizers import blocks, int8
 from asrport.variants.quantizers.conditioning import Site, hadamard
+from asrport.variants.quantizers.feedback import Feedback
+from asrport.variants.quantizers.levels import has_few_levels
 
 BLOCK = 64
 ON_HASWELL = """
@@ -66,10 +68,12 @@ def test_int8_rounding_moves_its_error_to_quiet_channels():
 @pytest.mark.skipif(
     platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"), reason="needs qemu-user"
 )
-def test_q8_is_right_on_a_processor_without_vnni(bundle, tmp_path):
-    model = onnx.load(bundle("tdt") / "onnx/encoder_model_quantized.onnx")
+@pytest.mark.parametrize("suffix", ["quantized", "compact"])
+def test_integer_products_are_exact_on_a_processor_without_vnni(bundle, tmp_path, suffix):
+    model = onnx.load(bundle("tdt") / f"onnx/encoder_model_{suffix}.onnx")
     products = [node for node in model.graph.node if node.op_type == "MatMulIntegerToFloat"]
-    watched = [name for node in products for name in (node.input[0], node.output[0])]
+    watched = [name for node in products for name in (*node.input[:2], node.output[0])]
+    watched = list(dict.fromkeys(watched))
     del model.graph.output[:]
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in watched)
     features, mask = models.random_features([64], 80)
@@ -93,7 +97,7 @@ def test_q8_is_right_on_a_processor_without_vnni(bundle, tmp_path):
 
     assert worst_error() < 0.5
     # The same weights at full range do saturate there, so the check above can fail.
-    for tensor in (t for t in model.graph.initializer if t.name.endswith(".int8")):
+    for tensor in (t for t in model.graph.initializer if t.data_type == t.INT8):
         widened = (numpy_helper.to_array(tensor) * 2.0).clip(-127, 127).astype(np.int8)
         tensor.CopyFrom(numpy_helper.from_array(widened, tensor.name))
     assert worst_error() > 1000
@@ -103,8 +107,8 @@ def test_few_level_weights_keep_their_grid():
     generator = torch.Generator().manual_seed(0)
     dense = torch.randn(96, 256, generator=generator)
     weight = models.five_levels(dense).float().T
-    assert blocks.has_few_levels(weight)
-    assert not blocks.has_few_levels(dense.T)
+    assert has_few_levels(weight)
+    assert not has_few_levels(dense.T)
     assert rounding_snr(weight, *blocks.fit_grid(weight, BLOCK), torch.eye(256)) > 33
     ternary = dense.T.round().clamp(-1, 1) * 0.37
     assert rounding_snr(ternary, *blocks.fit_grid(ternary, BLOCK), torch.eye(256)) > 60
@@ -115,14 +119,14 @@ def test_gptq_uses_the_correlation_of_its_inputs():
     inputs = torch.randn(2000, 20) @ torch.randn(20, 200) + 0.3 * torch.randn(2000, 200)
     weight = torch.randn(200, 32)
     aware, blind = (
-        rounding_snr(weight, *blocks.fit_gptq(weight, covariance, BLOCK), inputs)
+        rounding_snr(weight, *blocks.fit_gptq(weight, Feedback(covariance), BLOCK), inputs)
         for covariance in (inputs.T.cov(), torch.eye(200))
     )
     assert aware > blind + 8 > 28
 
 
 @pytest.mark.parametrize(
-    ("variant", "floor"), [("fp16", 55), ("q8", 27), ("q4f16", 20), ("q4", 20)]
+    ("variant", "floor"), [("fp16", 55), ("q8", 27), ("compact", 20), ("q4f16", 20), ("q4", 20)]
 )
 def test_variants_stay_close_to_the_source(bundle, variant, floor):
     assert read_manifest(bundle("tdt")).validation.variants[variant].snr_db > floor
@@ -133,9 +137,11 @@ def test_the_manifest_describes_the_quantized_graph(bundle):
     nodes = onnx.load(bundle("tdt") / record.files[0]).graph.node
     products = [{a.name: a.i for a in n.attribute} for n in nodes if n.op_type == "MatMulNBits"]
     found = record.quantization
-    assert {(p["bits"], p["block_size"], p["accuracy_level"]) for p in products} == {
-        (found.bits, found.block_size, found.accuracy_level)
+    assert {(p["block_size"], p["accuracy_level"]) for p in products} == {
+        (found.block_size, found.accuracy_level)
     }
+    bits = np.average([p["bits"] for p in products], weights=[p["K"] * p["N"] for p in products])
+    assert 4 < found.bits == pytest.approx(bits, abs=0.01)
     floats = onnx.load(bundle("tdt") / "onnx/encoder_model.onnx").graph.initializer
     total = sum(np.prod(tensor.dims) for tensor in floats if "." in tensor.name)
     assert found.share == pytest.approx(sum(p["K"] * p["N"] for p in products) / total, abs=1e-3)
@@ -145,7 +151,7 @@ def test_the_manifest_describes_the_quantized_graph(bundle):
 def test_decoder_option_overrides_the_variant(source, export, tmp_path, decoder, variant):
     made = export(source("tdt"), tmp_path / "out", variants=["fp32", variant], decoder=decoder)
     path = made.folder / made.manifest.interface.graphs[variant][1].path
-    assert ("MatMulNBits" in {node.op_type for node in onnx.load(path).graph.node}) == (
+    assert ("MatMulIntegerToFloat" in {node.op_type for node in onnx.load(path).graph.node}) == (
         decoder == "q8"
     )
     zeros = np.zeros((2, 3, 64), np.float32)

@@ -91,7 +91,7 @@ class Assembly:
         files = self.layout.sidecars(self.target, Made(mel_filters, data_files))
         files |= {RECIPE: recipe_toml(recipe), "NOTICE": pages.notice(manifest, notice)}
         if recipe.demo:
-            files["demo.html"] = pages.demo(manifest)
+            files |= {name: path.read_bytes() for name, path in pages.demo_files().items()}
         write_files(self.folder, files)
         fixture.start_fixture(self.folder, interface, window, mel_filters)
         return manifest

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -15,8 +16,10 @@ from asrport.heads.catalog import head_for
 from asrport.layouts.catalog import LAYOUTS
 from asrport.validate.gates import drift
 from asrport.validate.metrics import marked_words
+from asrport.variants.catalog import VARIANTS, variant_for_places
 
 CARD, PLOT, REPORT = "README.md", "export/variants.svg", "export/report.html"
+DEMO = "demo.html"
 MAX_REPORTED_CLIPS = 500
 
 
@@ -66,6 +69,21 @@ def gate_rows(report: Report) -> dict[str, list[str]]:
     return rows
 
 
+def language_lines(report: Report) -> dict[str, str]:
+    """The languages in which words were compared, and those in which they were not."""
+    measured = set(next(iter(report.variants.values())).drift_by_language)
+    named = ", ".join(sorted(measured - {"unstated"}))
+    if "unstated" in measured:
+        named += ", and " * bool(named) + "clips that do not name their language"
+    lines = {"Languages measured": named or "none"}
+    if report.unjudged_languages:
+        label = (
+            "Languages that no clip names" if "unstated" in measured else "Languages not measured"
+        )
+        lines[label] = ", ".join(report.unjudged_languages)
+    return lines
+
+
 def _render(template: str, manifest: Manifest, **context: Any) -> bytes:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("asrport.artifacts"),
@@ -80,8 +98,9 @@ def _render(template: str, manifest: Manifest, **context: Any) -> bytes:
         "percent": percent,
         "megabytes": megabytes,
         "gate_rows": gate_rows,
+        "language_lines": language_lines,
     }
-    context |= {"manifest": manifest, "report": manifest.validation}
+    context |= {"manifest": manifest, "report": manifest.validation, "advice": _advice(manifest)}
     return environment.get_template(template).render(context).encode(errors="replace")
 
 
@@ -138,9 +157,24 @@ def notice(manifest: Manifest, source_notice: str) -> bytes:
     return _render("NOTICE", manifest, source_notice=source_notice.strip())
 
 
-def demo(manifest: Manifest) -> bytes:
-    """The page that runs the bundle in a browser."""
-    return _render("demo.html", manifest)
+def demo_files() -> dict[str, Path]:
+    """The page that runs a bundle in a browser, and its scripts, by their paths in a bundle."""
+    folder = Path(__file__).with_name("demo")
+    return {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*.*"))}
+
+
+def _advice(manifest: Manifest) -> dict[str, str]:
+    """For each place to ship to, the best of the variants that did not fail."""
+    results = manifest.validation.variants if manifest.validation else {}
+    sizes = {
+        name: record.bytes
+        for name, record in manifest.variants.items()
+        if name in VARIANTS and not (name in results and results[name].failures)
+    }
+    return {
+        place: f"{name}, {megabytes(sizes[name])}"
+        for place, name in variant_for_places(sizes).items()
+    }
 
 
 def plot(manifest: Manifest) -> bytes:

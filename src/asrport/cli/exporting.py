@@ -10,7 +10,7 @@ import click
 import asrport
 from asrport.cli import options
 from asrport.cli.bundles import print_push
-from asrport.cli.terminal import echo
+from asrport.cli.terminal import as_json, echo
 from asrport.errors import GateError
 from asrport.support.extras import require_extra
 from asrport.variants.catalog import VARIANTS
@@ -55,13 +55,24 @@ def _print_variants(folder: Path) -> None:
     echo(f"{folder}: {'not validated' if report is None else manifest.status}")
 
 
-def _with_table(run: Callable[[], Any]) -> Path:
+def _print_json(folder: Path) -> None:
+    from asrport.artifacts.manifest import read_manifest
+
+    parts = read_manifest(folder).model_dump(
+        mode="json", include={"status", "variants", "validation"}
+    )
+    echo(as_json({"folder": str(folder), **parts}))
+
+
+def _reported(run: Callable[[], Any], wants_json: bool) -> Path:
+    """Runs an export or a validation, and prints its result, even if that is a failure."""
+    show = _print_json if wants_json else _print_variants
     try:
         folder: Path = run().folder
     except GateError as failure:
-        _print_variants(failure.folder)
+        show(failure.folder)
         raise
-    _print_variants(folder)
+    show(folder)
     return folder
 
 
@@ -95,7 +106,8 @@ def _with_table(run: Callable[[], Any]) -> Path:
 @click.option("--replace", is_flag=True, help="Do not keep the variants that FOLDER has.")
 @click.option("--push", metavar="OWNER/NAME", help="Then push the bundle to the Hub.")
 @options.visibility
-def export(model: str, push: str | None, **settings: Any) -> None:
+@options.as_json
+def export(model: str, push: str | None, wants_json: bool, **settings: Any) -> None:
     """Export a model to a validated bundle.
 
     SOURCE is a recipe's name, a recipe file, a Hub id, a folder, or a .nemo or .ckpt file.
@@ -119,10 +131,12 @@ def export(model: str, push: str | None, **settings: Any) -> None:
         check_destination(push, create_pr)
     require_extra("export", "`asrport export`")
     progress = screen_progress()
-    folder = _with_table(lambda: asrport.export_model(recipe, progress=progress, **settings))
+    folder = _reported(
+        lambda: asrport.export_model(recipe, progress=progress, **settings), wants_json
+    )
     if push:
         result = asrport.push_bundle(folder, push, progress=progress, **pushing)
-        print_push(result, create_pr)
+        print_push(result, create_pr, to_error=wants_json)
 
 
 @click.command()
@@ -131,21 +145,28 @@ def export(model: str, push: str | None, **settings: Any) -> None:
 @options.source
 @options.tokenizer
 @options.trust
-def validate(bundle: str, **settings: Any) -> None:
+@options.as_json
+def validate(bundle: str, wants_json: bool, **settings: Any) -> None:
     """Validate a bundle again, and update its card and status."""
     from asrport.cli.display import screen_progress
 
     require_extra("export", "`asrport validate`")
-    _with_table(lambda: asrport.validate_bundle(bundle, progress=screen_progress(), **settings))
+    _reported(
+        lambda: asrport.validate_bundle(bundle, progress=screen_progress(), **settings), wants_json
+    )
 
 
 @click.command()
 @click.argument("model", metavar="SOURCE")
 @options.checkpoint
-def inspect(model: str, **settings: Any) -> None:
+@options.as_json
+def inspect(model: str, wants_json: bool, **settings: Any) -> None:
     """Say what a checkpoint is, and what can be made from it."""
     require_extra("export", "`asrport inspect`")
     found = asrport.inspect_source(model, **settings)
+    if wants_json:
+        echo(as_json(found))
+        return
     features, encoder, head = found.spec.features, found.spec.encoder, found.spec.head
     facts = {
         "Source": f"{found.name} ({found.format}), {found.parameters / 1e6:,.1f} M parameters",

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
@@ -31,6 +32,22 @@ def byte_size(text: str) -> int:
     return round(float(match[1]) * float(1024 if match[3] else 1000) ** power)
 
 
+def phrase_file(name: str) -> list[str]:
+    from asrport.speech.rows import read_text
+
+    return read_text(Path(name)).splitlines()
+
+
+as_json = click.option("--json", "wants_json", is_flag=True, help="Print the result as JSON.")
+hints = together(
+    click.option(
+        "--phrases",
+        metavar="FILE",
+        callback=lambda context, option, name: phrase_file(name) if name else [],
+        help="Names and terms to listen for, one on each line.",
+    ),
+    click.option("--language", metavar="CODE", help="Keep to this language, such as uk."),
+)
 source = click.option("--source", metavar="PATH|REPO", help="Use this copy of the source.")
 tokenizer = click.option(
     "--tokenizer", metavar="PATH", help="For a .ckpt: its tokenizer.model, or a .nemo that has it."

@@ -1,5 +1,6 @@
 """Prints text that may come from a file or its name, such that a terminal cannot act on it."""
 
+import json
 import re
 import warnings
 
@@ -33,3 +34,12 @@ def show_warnings() -> None:
 
     warnings.showwarning = show  # type: ignore[assignment]
     warnings.simplefilter("always", AsrportWarning)
+
+
+def as_json(value: object) -> str:
+    """One line of JSON. A dataclass becomes an object; a word has `channel` only if it is set."""
+
+    def fields(record: object) -> dict[str, object]:
+        return {k: v for k, v in vars(record).items() if (k, v) != ("channel", None)}
+
+    return json.dumps(value, ensure_ascii=False, default=fields)

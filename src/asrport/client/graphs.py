@@ -76,6 +76,7 @@ class Engine:
             spec.role: Graph(folder, spec, provider, threads) for spec in interface.graphs[variant]
         }
         self.encoder = self.graphs["encoder"]
+        self.is_on_cpu = _provider_name(provider) == CPU_PROVIDER
 
     def run_encoder(
         self, batch: Sequence[tuple[Array, int]], state: Tensors | None = None
@@ -104,6 +105,12 @@ class Engine:
         scores = out["encoded"] if "encoded" in out else out["log_probs"]
         return [scores[row, : out["encoded_lengths"][row]] for row in range(len(batch))], out
 
+    def encode(self, features: Array, valid_frames: int) -> Array:
+        """One clip's valid encoder frames, [frames, width]. features: [frames, mels]."""
+        if self.interface.streaming:
+            return ChunkEncoder(self).feed(features[:valid_frames], last=True)
+        return self.run_encoder([(features, valid_frames)])[0][0]
+
     def recognize(
         self, features: Array, valid_frames: int, as_source: bool = False
     ) -> tuple[Array, Decoded]:
@@ -111,10 +118,7 @@ class Engine:
 
         With `as_source`, decoding stops early wherever the source's own loop would.
         """
-        if self.interface.streaming:
-            encoded = ChunkEncoder(self).feed(features[:valid_frames], last=True)
-        else:
-            (encoded,), _ = self.run_encoder([(features, valid_frames)])
+        encoded = self.encode(features, valid_frames)
         clip_frames = self.interface.model.encoder.subsampled(len(features)) if as_source else None
         decoder = self.head.open_decoder(self.graphs, clip_frames)
         decoder.feed(encoded)

@@ -1,23 +1,54 @@
 """Audio in, words out."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import Literal, TypedDict, Unpack, overload
 
-import numpy as np
-
-from asrport.client.audio import array_blocks, file_blocks
-from asrport.client.features import FrontEnd, MelStream
-from asrport.client.graphs import CPU_PROVIDER, ChunkEncoder, Engine
+from asrport.client.audio import Audio, decoded_blocks, mono_blocks, naming_errors, rereadable
+from asrport.client.features import FrontEnd
+from asrport.client.graphs import CPU_PROVIDER, Engine
+from asrport.client.hearing import Listener
 from asrport.client.manifest import choose_variant, read_interface, warn_if_failed
-from asrport.client.segments import SEGMENT_SECONDS, split_at_pauses, window_samples
+from asrport.client.seams import spliced
+from asrport.client.search import Guide
+from asrport.client.segments import PIECE_SECONDS, split_at_pauses, window_samples
+from asrport.client.streams import ChunkStream, Stream, WindowStream
 from asrport.client.text import Speller, Transcript, Word
 from asrport.contract.weights import Array
-from asrport.errors import BundleError, OptionError
+from asrport.errors import AudioError, BundleError, OptionError
+
+type OnProgress = Callable[[float], object]
+# Each piece that is being heard takes about 100 MB.
+MAX_WORKERS = 16
+# More than the words that an overlap of two pieces can hold.
+_SEAM_WORDS = 100
+
+
+class Hints(TypedDict, total=False):
+    """What to listen for, a language to keep to, and whether each channel has its own speaker."""
+
+    phrases: Iterable[str]
+    language: str | None
+    channels: Literal["mix", "separate"]
+
+
+@dataclass(frozen=True)
+class _Job:
+    """Some audio to hear, from `start` to `stop` seconds of one channel."""
+
+    hear: Callable[[], list[Word]]
+    start: float
+    stop: float
+    channel: int | None
 
 
 class BundleRecognizer:
-    """Transcribes with a bundle on disk. The default variant is q8 if the bundle has it."""
+    """Transcribes with a bundle on disk. The default variant is the one that suits the provider."""
 
     def __init__(
         self,
@@ -32,98 +63,144 @@ class BundleRecognizer:
         self.sample_rate = interface.model.features.sample_rate
         try:
             self.front_end = FrontEnd.from_bundle(folder, interface.model.features)
-            self.speller = Speller(folder, interface)
+            self.speller = Speller(folder, interface, shows_unknown=True)
         except (OSError, ValueError, EOFError, LookupError) as error:
             raise BundleError(f"{folder} is damaged ({error}). Run `asrport verify`.") from None
         self.engine = Engine(folder, interface, self.variant, provider, threads)
+        cores = min(threads or os.process_cpu_count() or 1, MAX_WORKERS)
+        self._workers = cores if self.engine.is_on_cpu else 1
+
+    @overload
+    def transcribe(
+        self,
+        audio: Audio,
+        sample_rate: int | None = None,
+        on_progress: OnProgress | None = None,
+        **hints: Unpack[Hints],
+    ) -> Transcript: ...
+
+    @overload
+    def transcribe(
+        self,
+        audio: list[Audio],
+        sample_rate: int | None = None,
+        on_progress: OnProgress | None = None,
+        **hints: Unpack[Hints],
+    ) -> list[Transcript]: ...
 
     def transcribe(
         self,
-        audio: str | os.PathLike[str] | Array,
+        audio: Audio | list[Audio],
         sample_rate: int | None = None,
-        on_progress: Callable[[float], object] | None = None,
-    ) -> Transcript:
-        """Takes a file, or samples at `sample_rate` (default: the model's, usually 16 kHz).
+        on_progress: OnProgress | None = None,
+        **hints: Unpack[Hints],
+    ) -> Transcript | list[Transcript]:
+        """Takes a path, a media file's bytes or an open one, samples, or a list of any of these.
 
-        `on_progress` is told the seconds done so far.
+        `sample_rate` is that of samples (default: the model's, usually 16 kHz). `on_progress` is
+        told the seconds of the present recording that are done.
         """
-        if isinstance(audio, str | os.PathLike):
-            blocks = file_blocks(Path(audio), self.sample_rate)
-        else:
-            blocks = array_blocks(audio, sample_rate or self.sample_rate, self.sample_rate)
-        words: list[Word] = []
+        recordings, transcripts = audio if isinstance(audio, list) else [audio], []
+        with closing(
+            self.transcribe_each(recordings, sample_rate, on_progress, **hints)
+        ) as results:
+            for result in results:
+                if isinstance(result, AudioError):
+                    raise result
+                transcripts.append(result)
+        return transcripts if isinstance(audio, list) else transcripts[0]
+
+    def transcribe_each(
+        self,
+        recordings: Iterable[Audio],
+        sample_rate: int | None = None,
+        on_progress: OnProgress | None = None,
+        *,
+        phrases: Iterable[str] = (),
+        language: str | None = None,
+        channels: Literal["mix", "separate"] = "mix",
+    ) -> Generator[Transcript | AudioError]:
+        """Yields each recording's transcript in order, or the error that kept it from being read.
+
+        Pieces are heard side by side, whichever recordings they are from, while the next are read.
+        """
+        if channels not in ("mix", "separate"):
+            raise OptionError(f"`channels` is mix or separate, not {channels!r}.")
+        listener = self._listener(phrases, language)
+        rate = sample_rate or self.sample_rate
+        jobs = (job for audio in recordings for job in self._jobs(audio, rate, channels, listener))
+        # A streaming encoder carries its state from each job to the next.
+        pool = ThreadPoolExecutor(1 if self.interface.streaming else self._workers)
+        heard: dict[int | None, list[Word]] = {}
         seconds = 0.0
-        for fresh, seconds in self.follow(blocks):
-            words += fresh
-            if on_progress:
-                on_progress(seconds)
-        return Transcript(tuple(words), seconds)
+        try:
+            for job, words in pool.map(_done, jobs, buffersize=2 * self._workers):
+                if not isinstance(job, _Job):
+                    yield job or _transcript(heard, seconds)
+                    heard, seconds = {}, 0.0
+                    continue
+                so_far = heard.setdefault(job.channel, [])
+                if so_far and job.start < seconds:
+                    seam = (job.start + seconds) / 2
+                    so_far[-_SEAM_WORDS:] = spliced(so_far[-_SEAM_WORDS:], words, seam)
+                else:
+                    so_far += words
+                seconds = job.stop
+                if on_progress:
+                    on_progress(seconds)
+        finally:
+            pool.shutdown(cancel_futures=True)
 
-    def follow(self, blocks: Iterable[Array]) -> Iterator[tuple[list[Word], float]]:
-        """Takes mono blocks at the model's rate; yields the new words and the seconds done."""
-        if self.interface.streaming:
-            stream = self.stream()
-            for block in blocks:
-                yield stream.feed(block), stream.seconds
-            yield stream.finish(), stream.seconds
-            return
-        rate, done = self.sample_rate, 0
-        longest = SEGMENT_SECONDS * rate
+    def stream(self, *, phrases: Iterable[str] = (), language: str | None = None) -> Stream:
+        """Opens a stream, which gives words while the audio is still arriving."""
+        kind = ChunkStream if self.interface.streaming else WindowStream
+        return kind(self._listener(phrases, language))
+
+    def _listener(self, phrases: Iterable[str], language: str | None) -> Listener:
+        longest = PIECE_SECONDS * self.sample_rate
         longest = min(longest, window_samples(self.interface) or longest)
-        for piece in split_at_pauses(blocks, rate, longest):
-            start, done = done / rate, done + len(piece)
-            features, valid = self.front_end(piece)
-            emissions = []
-            # One frame cannot be normalised, and a constant signal has nothing in it.
-            if valid > 1 and np.ptp(piece) > 0:
-                emissions = self.engine.recognize(features, valid)[1].emissions
-            yield self.speller.words(self.speller.group(emissions), start, done / rate), done / rate
+        guide = Guide(self.speller, phrases, language)
+        return Listener(self.engine, self.front_end, self.speller, guide, longest)
 
-    def stream(self) -> Stream:
+    def _jobs(
+        self, audio: Audio, array_rate: int, channels: str, listener: Listener
+    ) -> Iterator[_Job | AudioError | None]:
+        """A recording's jobs, then None. An error ends them early."""
+        try:
+            with naming_errors(audio):
+                numbers: Iterable[int | None] = [None]
+                if channels == "separate":
+                    audio, count = rereadable(audio, array_rate)
+                    numbers = range(1, count + 1)
+                for number in numbers:
+                    blocks = mono_blocks(decoded_blocks(audio, array_rate), listener.rate, number)
+                    yield from self._channel_jobs(blocks, number, listener)
+        except AudioError as error:
+            yield error
+        else:
+            yield None
+
+    def _channel_jobs(
+        self, blocks: Iterable[Array], channel: int | None, listener: Listener
+    ) -> Iterator[_Job]:
+        rate = listener.rate
         if not self.interface.streaming:
-            raise OptionError("This bundle does not stream. Export the model with --streaming.")
-        return Stream(self)
+            for piece in split_at_pauses(blocks, rate, listener.longest):
+                yield _Job(
+                    partial(listener.hear, piece), piece.start / rate, piece.stop / rate, channel
+                )
+            return
+        stream, done = ChunkStream(listener), 0
+        for block in blocks:
+            start, done = done, done + len(block)
+            yield _Job(partial(stream.feed, block), start / rate, done / rate, channel)
+        yield _Job(stream.finish, done / rate, done / rate, channel)
 
 
-class Stream:
-    """Takes audio at the model's rate, piece by piece. Each word is returned once, when whole."""
+def _done[Other](job: _Job | Other) -> tuple[_Job | Other, list[Word]]:
+    return job, job.hear() if isinstance(job, _Job) else []
 
-    def __init__(self, recognizer: BundleRecognizer) -> None:
-        self._speller, self._rate = recognizer.speller, recognizer.sample_rate
-        self._mel, self._encoder = MelStream(recognizer.front_end), ChunkEncoder(recognizer.engine)
-        self._decoder = recognizer.engine.head.open_decoder(recognizer.engine.graphs)
-        self._samples, self._finished = 0, False
 
-    @property
-    def seconds(self) -> float:
-        return self._samples / self._rate
-
-    @property
-    def partial(self) -> str:
-        """The word that is still being spoken."""
-        return self._speller.text(self._decoder.decoded.emissions)
-
-    def feed(self, samples: Array) -> list[Word]:
-        words = []
-        for block in array_blocks(samples, self._rate, self._rate):
-            self._samples += len(block)
-            words += self._advance(self._mel.feed(block), last=False)
-        return words
-
-    def finish(self) -> list[Word]:
-        return self._advance(self._mel.finish(), last=True)
-
-    def _advance(self, features: Array, last: bool) -> list[Word]:
-        if self._finished:
-            raise OptionError("This stream is finished. Open another with `stream()`.")
-        self._finished = last
-        encoded = self._encoder.feed(features, last)
-        if not len(encoded) and not last:
-            return []
-        self._decoder.feed(encoded)
-        decoded = self._decoder.decoded
-        groups = self._speller.group(decoded.emissions)
-        words = self._speller.words(groups, 0, self.seconds)
-        decoded.tokens, decoded.durations = [], []
-        decoded.emissions = groups[-1] if groups and not last else []
-        return words[:-1] if self.partial else words
+def _transcript(heard: dict[int | None, list[Word]], seconds: float) -> Transcript:
+    words = [replace(word, channel=channel) for channel, own in heard.items() for word in own]
+    return Transcript(tuple(sorted(words, key=lambda word: word.start)), seconds)

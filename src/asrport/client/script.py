@@ -9,10 +9,11 @@ from asrport.errors import AsrportError
 
 
 def main() -> None:
+    """Prints a line of text for each file."""
     parser = argparse.ArgumentParser(description="Transcribe audio files with this bundle.")
     parser.add_argument("bundle", type=Path)
     parser.add_argument("audio", type=Path, nargs="+")
-    parser.add_argument("--variant", help="default: q8 if the bundle has it")
+    parser.add_argument("--variant", help="default: the best for a CPU")
     arguments = parser.parse_args()
     try:
         recognizer = BundleRecognizer(arguments.bundle, arguments.variant)

@@ -6,20 +6,48 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import torch
 from safetensors.numpy import load_file, save_file
 from torch import Tensor
 
 from asrport.client.features import FrontEnd
-from asrport.contract.weights import Measured, Moments, Sensitivity, part_of
-from asrport.export.sensitivity import measure_sensitivity
+from asrport.contract.weights import Measured, Moments, Sensitivity
 from asrport.export.folding import FoldedWeights
 from asrport.export.measuring import calibration_batches, measure
+from asrport.export.sensitivity import measure_sensitivity
 from asrport.speech.clips import ClipSet, clips_key
 from asrport.support.cache import Cache
 from asrport.support.progress import Progress
 
 # Means and ranges settle on little speech. Covariances of 4096 channels need all they can get.
 RANGE_SECONDS, COVARIANCE_SECONDS = 80, 900
+_CORRELATIONS = "/correlations"
+
+
+def _save_moments(moments: dict[str, Moments], path: Path) -> None:
+    """A covariance is kept as one triangle of its correlations in fp16: 40 MB for a layer."""
+    arrays = {}
+    for name, found in moments.items():
+        arrays[name] = np.stack([found.mean, found.variance])
+        if found.covariance is not None:
+            deviation = torch.from_numpy(found.variance).sqrt().clamp(min=1e-15)
+            correlation = torch.from_numpy(found.covariance) / deviation / deviation[:, None]
+            narrow = correlation.clamp_(-1, 1).half().numpy()
+            arrays[name + _CORRELATIONS] = narrow[np.tri(len(narrow), k=-1, dtype=bool)]
+    save_file(arrays, path)
+
+
+def _load_moments(path: Path) -> dict[str, Moments]:
+    arrays, moments = load_file(path), {}
+    for name in sorted(name for name in arrays if not name.endswith(_CORRELATIONS)):
+        moments[name] = found = Moments(*arrays[name])
+        if name + _CORRELATIONS in arrays:
+            below = np.zeros((len(found.mean),) * 2, np.float16)
+            below[np.tri(len(below), k=-1, dtype=bool)] = arrays[name + _CORRELATIONS]
+            half, deviation = torch.from_numpy(below), torch.from_numpy(found.variance).sqrt()
+            correlation = (half + half.T).float().fill_diagonal_(1)
+            found.covariance = correlation.mul_(deviation).mul_(deviation[:, None]).numpy()
+    return moments
 
 
 class Calibration:
@@ -59,24 +87,24 @@ class Calibration:
                 features.append(frames[:valid])
         return calibration_batches(features, seconds * spec.sample_rate // spec.hop_samples)
 
-    @cached_property
-    def _ranges(self) -> Path:
+    def _measured(self, covariance: bool) -> Path:
+        """A folder with the peaks, and a file of moments for each part."""
+        seconds = COVARIANCE_SECONDS if covariance else RANGE_SECONDS
+        label = "Measuring covariances" if covariance else "Calibrating"
+
         def build(folder: Path) -> None:
             peaks: dict[str, float] = {}
-            arrays = {}
-            parts = measure(self.weights, self.batches(RANGE_SECONDS), covariance=False)
-            for measured in self.progress.track(parts, "Calibrating", len(self.weights.parts)):
+            parts = measure(self.weights, self.batches(seconds), covariance)
+            for measured in self.progress.track(parts, label, len(self.weights.parts)):
                 peaks |= measured.peaks
-                for name, moments in measured.moments.items():
-                    arrays[name] = np.stack([moments.mean, moments.variance])
+                _save_moments(measured.moments, folder / f"{measured.part}.moments")
             (folder / "peaks.json").write_text(json.dumps(peaks), "utf-8")
-            save_file(arrays, folder / "moments")
 
-        return self.cache.folder("calibration", self.key, build)
+        return self.cache.folder("calibration", [self.key, covariance], build)
 
     def peaks(self) -> dict[str, float]:
         """The largest magnitude in each scope."""
-        return dict(json.loads((self._ranges / "peaks.json").read_bytes()))
+        return dict(json.loads((self._measured(covariance=False) / "peaks.json").read_bytes()))
 
     def sensitivities(self, seconds: int) -> dict[str, Sensitivity]:
         """Of every product in the layers, measured on that much speech."""
@@ -92,19 +120,16 @@ class Calibration:
             (folder / "inputs.json").write_text(json.dumps(inputs), "utf-8")
 
         folder = self.cache.folder("sensitivity", [self.key, seconds], build)
-        harms, inputs = load_file(folder / "harms"), json.loads((folder / "inputs.json").read_bytes())
+        harms, inputs = (
+            load_file(folder / "harms"),
+            json.loads((folder / "inputs.json").read_bytes()),
+        )
         return {name: Sensitivity(harms[name], rows) for name, rows in inputs.items()}
 
     def parts(self, covariance: bool) -> Iterator[Measured]:
         """Each part of the encoder in turn, with the moments of its products' inputs."""
-        if covariance:  # 160 MB for a layer, so they are never stored
-            return measure(self.weights, self.batches(COVARIANCE_SECONDS), covariance=True)
-        moments = sorted(load_file(self._ranges / "moments").items())
+        folder = self._measured(covariance)
         return (
-            Measured(
-                part,
-                self.weights.part(part),
-                {name: Moments(*rows) for name, rows in moments if part_of(name) == part},
-            )
+            Measured(part, self.weights.part(part), _load_moments(folder / f"{part}.moments"))
             for part in self.weights.parts
         )

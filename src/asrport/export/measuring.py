@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from asrport.contract.weights import Array, Measured, Moments, Tensors, scope_of
 from asrport.contract.model import ModelSpec
+from asrport.contract.weights import Array, Measured, Moments, Tensors, scope_of
 from asrport.export.folding import FoldedWeights
 from asrport.network.attention import sinusoids
 from asrport.network.encoder import Encoder, Layer
@@ -27,6 +27,12 @@ def calibration_batches(features: Sequence[Array], max_frames: int) -> list[Tens
     starts = [min(start, len(frames) - size) for start in range(0, len(frames), size)]
     windows = torch.stack([frames[start : start + size] for start in starts])
     return list(windows.split(WINDOWS_PER_BATCH))
+
+
+def fast_products() -> torch.autocast:
+    """Statistics need no more than bfloat16, which is four times as fast where a CPU has it."""
+    has_bfloat16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return torch.autocast("cpu", torch.bfloat16, enabled=has_bfloat16)
 
 
 def empty_modules(spec: ModelSpec) -> tuple[Encoder, Layer]:
@@ -56,9 +62,11 @@ class _Sums:
         self.total += rows.sum(0)
         self.squares += rows.square().sum(0)
         if self.products is not None:  # symmetric, so only blocks on and above the diagonal
+            if torch.is_autocast_enabled("cpu"):  # or it would be narrowed again for each block
+                rows = rows.bfloat16()
             for start in range(0, rows.shape[1], 512):
-                block = self.products[start : start + 512, start:]
-                block.addmm_(rows[:, start : start + 512].T, rows[:, start:])
+                block = slice(start, start + 512)
+                self.products[block, start:] += rows[:, block].T @ rows[:, start:]
 
     def moments(self) -> Moments:
         offset, covariance = self.total / self.count, None
@@ -98,7 +106,7 @@ def _measuring(module: nn.Module, measured: Measured, covariance: bool) -> Itera
         note_peak(name, output)
         if isinstance(child, Projection) and child.bias is not None:
             if name not in sums:
-                sums[name] = _Sums(inputs[0], covariance and part.startswith("layers."))
+                sums[name] = _Sums(inputs[0].float(), covariance and part.startswith("layers."))
             sums[name].add(inputs[0])
 
     for name, weight in module.named_parameters(part):
@@ -126,7 +134,7 @@ def measure(weights: FoldedWeights, batches: list[Tensor], covariance: bool) -> 
     positions = _position_moments(spec.encoder.width)
     for part in (f"layers.{index}" for index in range(spec.encoder.layers)):
         measured = Measured(part, weights.part(part))
-        with _measuring(layer, measured, covariance):
+        with _measuring(layer, measured, covariance), fast_products():
             rows = [layer(*inputs, batch)[0] for inputs, batch in zip(shared, rows, strict=True)]
         measured.moments |= {f"{part}.attention.{name}": m for name, m in positions.items()}
         yield measured

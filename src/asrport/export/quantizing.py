@@ -3,15 +3,15 @@
 from pathlib import Path
 
 import torch
-from asrport.variants.quantizers.levels import has_few_levels
 
-from asrport.contract.weights import Tensors
 from asrport.export.calibration import Calibration
 from asrport.support.cache import Cache
 from asrport.support.progress import Progress
 from asrport.variants.formats.catalog import load_stored, save_stored
 from asrport.variants.formats.format import StoredWeights
+from asrport.variants.quantizers.levels import has_few_levels
 from asrport.variants.quantizers.quantizer import Quantizer
+
 
 def quantize_encoder(
     quantizer: Quantizer, calibration: Calibration, cache: Cache, progress: Progress

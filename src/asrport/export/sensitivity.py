@@ -1,8 +1,8 @@
 """Measures how far an error in each product's result moves the encoder's output.
 
-For random signs r, the gradient g of r · output with respect to a result y has E[g²] = |∂output/∂y|²,
-so one backward pass serves every product. Only one layer is in memory at a time: its input is kept
-from the forward pass, and it is run again on the way back.
+For random signs r, the gradient g of r · output with respect to a result y has
+E[g²] = |∂output/∂y|², so one backward pass serves every product. Only one layer is in memory at a
+time: its input is kept from the forward pass, and it is run again on the way back.
 """
 
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from asrport.contract.weights import Sensitivity
 from asrport.export.folding import FoldedWeights
-from asrport.export.measuring import empty_modules, load_part
+from asrport.export.measuring import empty_modules, fast_products, load_part
 from asrport.network.encoder import Layer
 from asrport.network.layers import Projection
 
@@ -25,17 +25,17 @@ def _back_through(
     seen: dict[Projection, tuple[Tensor, Tensor]] = {}
 
     def keep(product: Projection, inputs: tuple[Tensor, ...], result: Tensor) -> None:
-        seen[product] = (inputs[0].detach().var(0, correction=0), result.requires_grad_())
+        seen[product] = (inputs[0].detach().float().var(0, correction=0), result.requires_grad_())
 
     hooks = [product.register_forward_hook(keep) for product in products.values()]
-    with torch.enable_grad():
+    with torch.enable_grad(), fast_products():
         (output,) = layer(*shared, rows.requires_grad_())
     for hook in hooks:
         hook.remove()
     results = [seen[product][1] for product in products.values()]
     gradient, *at_results = torch.autograd.grad(output, [rows, *results], gradient)
     harms = {
-        name: at_result.square().sum(0) * (seen[product][0] @ product.weight.square())
+        name: at_result.float().square().sum(0) * (seen[product][0] @ product.weight.square())
         for (name, product), at_result in zip(products.items(), at_results, strict=True)
     }
     return gradient, harms
@@ -55,9 +55,14 @@ def measure_sensitivity(
     shared, inputs = [item[0] for item in prepared], [[item[1] for item in prepared]]
     for part in parts:
         load_part(layer, part, weights.part(part))
-        inputs.append([layer(*same, rows)[0] for same, rows in zip(shared, inputs[-1], strict=True)])
+        with fast_products():
+            pairs = zip(shared, inputs[-1], strict=True)
+            inputs.append([layer(*same, rows)[0] for same, rows in pairs])
         yield {}
-    head, generator = torch.from_numpy(weights.read("head.weight")), torch.Generator().manual_seed(0)
+    head, generator = (
+        torch.from_numpy(weights.read("head.weight")),
+        torch.Generator().manual_seed(0),
+    )
     gradients = [
         torch.randn(len(rows), head.shape[1], generator=generator).sign() @ head.T
         for rows in inputs.pop()

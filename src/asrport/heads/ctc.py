@@ -1,6 +1,7 @@
 """CTC: the encoder scores every token at every frame, and there is no decoder graph."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from asrport.contract.source import Observation
 from asrport.contract.weights import Array, Shapes, affine_shapes
@@ -19,20 +20,25 @@ class CtcDecoder(Decoder):
     """Takes each frame's best token, merges repeats and drops blanks."""
 
     def __init__(self, blank_id: int) -> None:
-        self.blank_id = self.previous = blank_id
-        self.decoded, self.frame = Decoded(), 0
+        super().__init__(blank_id)
+        self.previous = blank_id
 
-    def feed(self, encoded: Array) -> None:
-        decoded = self.decoded
-        for logits, token in zip(encoded, encoded.argmax(1).tolist(), strict=True):
-            if token not in (self.blank_id, self.previous):
-                probability = token_probability(logits, token)
-                decoded.emissions.append(Emission(token, self.frame, 1, probability))
-            elif token != self.blank_id:
-                decoded.emissions[-1].frames += 1
-            decoded.tokens.append(token)
-            decoded.durations.append(1)
-            self.previous, self.frame = token, self.frame + 1
+    def look(self, frame: Array) -> Array:
+        self.logits = frame
+        return frame
+
+    def emits(self, token: int) -> bool:
+        return token not in (self.blank_id, self.previous)
+
+    def take(self, token: int) -> None:
+        emissions = self.decoded.emissions
+        if self.emits(token):
+            emissions.append(Emission(token, self.frame, 1, token_probability(self.logits, token)))
+        elif token != self.blank_id and emissions:
+            emissions[-1] = replace(emissions[-1], frames=emissions[-1].frames + 1)
+        self.decoded.tokens.append(token)
+        self.decoded.durations.append(1)
+        self.previous, self.frame = token, self.frame + 1
 
 
 class Ctc(Head):

@@ -1,9 +1,10 @@
 """What every head provides: its tensors, its graph's ports, its network and its decoding loop."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar, Protocol
+from typing import TYPE_CHECKING, ClassVar, Protocol, Self
 
 import numpy as np
 
@@ -25,14 +26,18 @@ class RunnableGraph(Protocol):
         """Runs it once."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class Emission:
-    """A token of the text, which starts at encoder frame `frame` and lasts `frames`."""
+    """A token of the text, which starts at encoder frame `frame` and lasts `frames`.
+
+    `spelling` takes the place of the token's own, to give a phrase its capitals.
+    """
 
     token: int
     frame: int
     frames: int
     probability: float
+    spelling: bytes | None = None
 
 
 @dataclass
@@ -57,13 +62,54 @@ class Agreement:
 
 
 class Decoder(ABC):
-    """A greedy decoding in progress."""
+    """A decoding in progress. Each step looks at the frame `frame`, and takes one token."""
 
-    decoded: Decoded
+    def __init__(self, blank_id: int) -> None:
+        self.blank_id, self.decoded = blank_id, Decoded()
+        self.frame = self.frames_fed = 0
+        self.has_stopped = False
 
     @abstractmethod
+    def look(self, frame: Array) -> Array:
+        """The scores [classes] of the next step's tokens, given its encoder frame [width]."""
+
+    @abstractmethod
+    def take(self, token: int) -> None:
+        """Ends the step that was looked at with this token, and moves on as the head does."""
+
+    def emits(self, token: int) -> bool:
+        """Whether taking this token would add it to the text."""
+        return token != self.blank_id
+
     def feed(self, encoded: Array) -> None:
-        """Decodes the next encoder frames, [frames, width], into `decoded`."""
+        """Decodes the next encoder frames, [frames, width], greedily into `decoded`."""
+        first, self.frames_fed = self.frames_fed, self.frames_fed + len(encoded)
+        while self.frame < self.frames_fed and not self.has_stopped:
+            self.take(int(self.look(encoded[self.frame - first]).argmax()))
+
+    def fork(self) -> Self:
+        """A copy that can take other tokens. Of `decoded`, it has only the emissions."""
+        forked = copy.copy(self)
+        forked.decoded = Decoded(emissions=list(self.pending))
+        return forked
+
+    @property
+    def pending(self) -> list[Emission]:
+        """The emissions that have not been forgotten."""
+        return self.decoded.emissions
+
+    @property
+    def settled(self) -> int:
+        """How many of them can no longer change."""
+        return len(self.pending)
+
+    def forget(self, count: int) -> None:
+        """Drops the first emissions and the record of steps, so that a stream does not grow."""
+        self.decoded = Decoded(emissions=self.pending[count:])
+
+    def finish(self) -> list[Emission]:
+        """`pending`, once the audio has ended."""
+        return self.pending
 
 
 class Head(ABC):

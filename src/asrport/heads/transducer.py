@@ -28,15 +28,16 @@ if TYPE_CHECKING:
 
 
 class TransducerDecoder(Decoder):
-    """The greedy loop. `clip_frames` is as in `Head.open_decoder`."""
+    """Carries the prediction network's state from step to step. See `Head.open_decoder`."""
 
     def __init__(
         self, spec: HeadSpec, graphs: Mapping[str, RunnableGraph], clip_frames: int | None
     ) -> None:
-        self.spec, self.graphs, self.decoded = spec, graphs, Decoded()
+        super().__init__(spec.blank_id)
+        self.spec, self.graphs = spec, graphs
         zeros = np.zeros((spec.lstm_layers, 1, spec.lstm_width), np.float32)
         self.state = self._state(spec.blank_id, zeros, zeros)
-        self.frame = self.frames_fed = self.symbols_here = 0
+        self.symbols_here = 0
         self.steps_left, self.caps_frames = math.inf, True
         self.stop_ids: tuple[int, ...] = ()
         if clip_frames is not None:
@@ -49,43 +50,40 @@ class TransducerDecoder(Decoder):
         count = np.ones(1, np.int32)
         return {"token": np.array([[token]]), "token_count": count, "hidden": hidden, "cell": cell}
 
-    def _step(self, frame: Array) -> tuple[Array, Tensors]:
-        """The scores [classes + durations] for one frame [width], and all the graphs' outputs."""
+    def look(self, frame: Array) -> Array:
         feed = {"frame": frame[None, None]}
         if "joiner" in self.graphs:  # the prediction network is a graph of its own
             if "prediction" not in self.state:
-                self.state |= self.graphs["decoder"](self.state)
-            out = self.state | self.graphs["joiner"](self.state | feed)
+                self.state = self.state | self.graphs["decoder"](self.state)
+            self.out = self.state | self.graphs["joiner"](self.state | feed)
         else:
-            out = self.graphs["decoder_joint"](self.state | feed)
+            self.out = self.graphs["decoder_joint"](self.state | feed)
         roles = ("joint_logits", "token_logits", "duration_logits")
-        return np.concatenate([out[role].ravel() for role in roles if role in out]), out
+        # [classes + durations]
+        self.scores = np.concatenate([self.out[role].ravel() for role in roles if role in self.out])
+        return self.scores[: self.spec.classes]
 
-    def feed(self, encoded: Array) -> None:
-        spec, decoded = self.spec, self.decoded
-        first, self.frames_fed = self.frames_fed, self.frames_fed + len(encoded)
-        while self.frame < self.frames_fed and self.steps_left > 0:
-            scores, out = self._step(encoded[self.frame - first])
-            logits = scores[: spec.classes]
-            token = int(logits.argmax())
-            duration = spec.durations[scores[spec.classes :].argmax()] if spec.durations else 0
-            if token == spec.blank_id:
-                duration = max(duration, 1)
-            else:
-                self.state = self._state(token, out["next_hidden"], out["next_cell"])
-                probability = token_probability(logits, token)
-                decoded.emissions.append(Emission(token, self.frame, max(duration, 1), probability))
-            self.symbols_here += 1
-            advance = duration
-            if not advance and self.caps_frames and self.symbols_here >= spec.max_symbols:
-                advance = 1
-            if advance:
-                self.frame, self.symbols_here = self.frame + advance, 0
-            if len(decoded.first_scores) < SCORED_STEPS:
-                decoded.first_scores.append(scores)
-            decoded.tokens.append(token)
-            decoded.durations.append(duration if spec.durations else advance)
-            self.steps_left = 0 if token in self.stop_ids else self.steps_left - 1
+    def take(self, token: int) -> None:
+        spec, decoded, scores = self.spec, self.decoded, self.scores
+        duration = spec.durations[scores[spec.classes :].argmax()] if spec.durations else 0
+        if token == spec.blank_id:
+            duration = max(duration, 1)
+        else:
+            self.state = self._state(token, self.out["next_hidden"], self.out["next_cell"])
+            probability = token_probability(scores[: spec.classes], token)
+            decoded.emissions.append(Emission(token, self.frame, max(duration, 1), probability))
+        self.symbols_here += 1
+        advance = duration
+        if not advance and self.caps_frames and self.symbols_here >= spec.max_symbols:
+            advance = 1
+        if advance:
+            self.frame, self.symbols_here = self.frame + advance, 0
+        if len(decoded.first_scores) < SCORED_STEPS:
+            decoded.first_scores.append(scores)
+        decoded.tokens.append(token)
+        decoded.durations.append(duration if spec.durations else advance)
+        self.steps_left -= 1
+        self.has_stopped = token in self.stop_ids or self.steps_left <= 0
 
 
 class Transducer(Head):

@@ -76,9 +76,7 @@ class Attention(nn.Module):
         self.cosine = Projection(spec.width // 2, spec.width, bias=False)
         self.position_bias = nn.Parameter(torch.empty(self.heads, 1, self.head_width))
         self.content_bias = (
-            nn.Parameter(torch.empty(self.heads, 1, self.head_width))
-            if spec.global_token
-            else None
+            nn.Parameter(torch.empty(self.heads, 1, self.head_width)) if spec.global_token else None
         )
         self.softmax = nn.Softmax(-1)
         self.out = Projection(spec.width, spec.width)

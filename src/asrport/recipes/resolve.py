@@ -119,7 +119,8 @@ def _layout(name: str) -> Layout:
 def _check_combination(recipe: Recipe) -> None:
     layout, fixed = _layout(recipe.layout), recipe.fixed_frames
     conflicts = {
-        "--bits is for compact: add it to --variants": recipe.bits and "compact" not in recipe.variants,
+        "--bits is for compact: add it to --variants": recipe.bits
+        and "compact" not in recipe.variants,
         "--skip-padding needs --fixed-frames": recipe.skip_padding and not fixed,
         "--streaming has a window of its own: drop --fixed-frames": recipe.streaming and fixed,
         "--fixed-frames and --batch-size need the native layout": not layout.is_native

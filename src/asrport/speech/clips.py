@@ -6,12 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
-from asrport.client.audio import file_blocks
+from asrport.client.audio import decoded_blocks, mono_blocks, naming_errors
 from asrport.contract.weights import Array
 from asrport.errors import AudioError
 from asrport.support.digests import files_sha256, value_sha256
 
 MIN_SECONDS, MAX_SECONDS = 0.1, 300
+
+
+def _refuse_damage(damage: str) -> None:
+    """A damaged clip no longer says what its script does."""
+    raise AudioError(damage)
 
 
 @dataclass(frozen=True)
@@ -36,10 +41,12 @@ class Clip:
     def _read(self, rate: int) -> Array:
         wanted = round(min(self.seconds or np.inf, MAX_SECONDS + 1) * rate)
         blocks, count = [np.zeros(0, np.float32)], 0
-        for block in file_blocks(self.path, rate, self.offset_seconds):
-            blocks.append(block)
-            if (count := count + len(block)) >= wanted + rate // 10:
-                break
+        with naming_errors(self.path):
+            decoded = decoded_blocks(self.path, rate, self.offset_seconds, _refuse_damage)
+            for block in mono_blocks(decoded, rate):
+                blocks.append(block)
+                if (count := count + len(block)) >= wanted + rate // 10:
+                    break
         # Lists round their durations, so one that nearly reaches the end of the file means that.
         samples = np.concatenate(blocks)[: None if count < wanted + rate // 100 else wanted]
         if len(samples) > MAX_SECONDS * rate:

@@ -12,12 +12,38 @@ from asrport.speech.clips import Clip
 from asrport.speech.lists import listed_clips, lists_scripts
 from asrport.speech.rows import read_text
 
-AUDIO_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a")
+AUDIO_SUFFIXES = (
+    *(".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".m4b", ".aac", ".wma", ".mp2"),
+    *(".aif", ".aiff", ".caf", ".amr", ".au", ".sph", ".w64", ".wv", ".ape", ".ac3", ".mka"),
+    *(
+        ".mp4",
+        ".m4v",
+        ".mov",
+        ".mkv",
+        ".webm",
+        ".avi",
+        ".wmv",
+        ".flv",
+        ".mpg",
+        ".ts",
+        ".mts",
+        ".3gp",
+    ),
+)
 LIST_SUFFIXES = (".jsonl", ".jsonl.gz", ".json", ".csv", ".tsv")
 # A folder's own list. Any other is taken only where there is none of these.
 _USUAL_LISTS = ("manifest.jsonl", "metadata.jsonl", "metadata.csv", "metadata.tsv", "manifest.json")
 _LIBRISPEECH_SUFFIX = ".trans.txt"
 MAX_CLIPS = 20_000
+
+
+def audio_files(folder: Path) -> list[Path]:
+    """The audio and video files in a folder and below it, in order. Hidden ones are left out."""
+    found = []
+    for parent, folders, names in folder.walk():
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        found += [parent / name for name in names if not name.startswith(".")]
+    return sorted(path for path in found if path.suffix.lower() in AUDIO_SUFFIXES)
 
 
 def _audio_clip(path: Path, script: str | None = None) -> Clip:
@@ -72,7 +98,7 @@ def numbered(clips: Iterable[Clip], location: object) -> tuple[Clip, ...]:
         named.append(replace(clip, name=name, script=script))
     if not named:
         raise AudioError(
-            f"{location} has no clips. Audio files end in {', '.join(AUDIO_SUFFIXES)}."
+            f"{location} has no clips. Audio files end in .wav, .flac, .mp3 or the like."
         )
     return tuple(named)
 

@@ -1,27 +1,23 @@
 """A transcript as SRT or WebVTT."""
 
 import html
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from typing import TypedDict, Unpack
 
-from asrport.client.text import Word, join_words
+from asrport.client.text import Word
+from asrport.use.cues import Cue, CueLimits, make_cues
 
-MAX_CUE_CHARACTERS, MAX_CUE_SECONDS, MAX_GAP_SECONDS = 80, 7.0, 1.0
+# SRT has no escapes. Players take these for tags, so they become lookalikes.
+_SRT_LOOKALIKES = str.maketrans("<>{}\\", "‹›❴❵＼")
 
 
-def _cues(words: Iterable[Word]) -> Iterator[list[Word]]:
-    cue: list[Word] = []
-    for word in words:
-        if cue and (
-            cue[-1].text.endswith((".", "?", "!", "؟", "。", "？", "！"))
-            or word.start - cue[-1].end > MAX_GAP_SECONDS
-            or word.end - cue[0].start > MAX_CUE_SECONDS
-            or sum(len(w.text) + 1 for w in cue) + len(word.text) > MAX_CUE_CHARACTERS
-        ):
-            yield cue
-            cue = []
-        cue.append(word)
-    if cue:
-        yield cue
+class Limits(TypedDict, total=False):
+    """The fields of `CueLimits`."""
+
+    max_line_characters: int
+    max_lines: int
+    min_seconds: float
+    max_seconds: float
 
 
 def _clock(seconds: float, separator: str) -> str:
@@ -29,24 +25,22 @@ def _clock(seconds: float, separator: str) -> str:
     return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}{separator}{milliseconds:03}"
 
 
-def _blocks(words: Iterable[Word], separator: str) -> Iterator[tuple[str, str]]:
-    for cue in _cues(words):
-        end = max(cue[-1].end, cue[0].start + 0.001)
-        times = f"{_clock(cue[0].start, separator)} --> {_clock(end, separator)}"
-        yield times, join_words(cue)
+def _block(cue: Cue, separator: str, lines: Iterable[str]) -> str:
+    times = f"{_clock(cue.start, separator)} --> {_clock(cue.end, separator)}"
+    return "\n".join([times, *lines, "\n"])
 
 
-def to_srt(words: Iterable[Word]) -> str:
-    """SRT has no escapes, so angle brackets, which players take for tags, become lookalikes."""
-    plain = str.maketrans("<>", "‹›")
-    blocks = enumerate(_blocks(words, ","), 1)
+def to_srt(words: Iterable[Word], **limits: Unpack[Limits]) -> str:
+    """By default a cue has at most two lines of 42 characters, and lasts 1 to 7 s."""
     return "".join(
-        f"{number}\n{times}\n{text.translate(plain)}\n\n" for number, (times, text) in blocks
+        f"{number}\n" + _block(cue, ",", (line.translate(_SRT_LOOKALIKES) for line in cue.lines))
+        for number, cue in enumerate(make_cues(words, CueLimits(**limits)), 1)
     )
 
 
-def to_vtt(words: Iterable[Word]) -> str:
-    blocks = (
-        f"{times}\n{html.escape(text, quote=False)}\n\n" for times, text in _blocks(words, ".")
+def to_vtt(words: Iterable[Word], **limits: Unpack[Limits]) -> str:
+    """As `to_srt`, for browsers."""
+    return "WEBVTT\n\n" + "".join(
+        _block(cue, ".", (html.escape(line, quote=False) for line in cue.lines))
+        for cue in make_cues(words, CueLimits(**limits))
     )
-    return "WEBVTT\n\n" + "".join(blocks)

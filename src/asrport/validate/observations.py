@@ -33,7 +33,10 @@ def clip_pieces(clip: Clip, interface: Interface) -> list[Array]:
     """A clip's samples, cut at pauses if they do not fit a fixed window."""
     rate = interface.model.features.sample_rate
     samples = clip.read(rate)
-    return list(split_at_pauses([samples], rate, window_samples(interface) or len(samples)))
+    window = window_samples(interface)
+    if window is None or len(samples) <= window:
+        return [samples]
+    return [piece.samples for piece in split_at_pauses([samples], rate, window)]
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,8 @@ class Variant:
     exact: bool = False
     # Whether activations are fp16.
     half: bool = False
+    # Whether its products are in integers, which CPUs and wasm do fast, and GPUs do not.
+    is_integer: bool = False
     quantizer: Callable[[Recipe], Quantizer] | None = None
     min_onnxruntime: str = "1.18.1"
 
@@ -90,6 +92,7 @@ VARIANTS = {
         limits=_INTEGER_LIMITS,
         cpu_rank=0,
         gpu_rank=4,
+        is_integer=True,
         quantizer=_int8,
     ),
     "compact": Variant(
@@ -99,6 +102,7 @@ VARIANTS = {
         limits=_INTEGER_LIMITS,
         cpu_rank=1,
         gpu_rank=5,
+        is_integer=True,
         quantizer=_codes,
     ),
     "q4f16": Variant(
@@ -130,3 +134,18 @@ def preference(names: Collection[str]) -> dict[str, tuple[str, ...]]:
         "cpu": tuple(sorted(names, key=lambda name: VARIANTS[name].cpu_rank)),
         "gpu": tuple(sorted(names, key=lambda name: VARIANTS[name].gpu_rank)),
     }
+
+
+def variant_for_places(sizes: dict[str, int]) -> dict[str, str]:
+    """Which of these variants, given with their bytes, to ship to each kind of place.
+
+    A server takes the best. Whatever is downloaded takes the smallest that is fast there.
+    """
+    if not sizes:
+        return {}
+    best, by_size = preference(sizes), sorted(sizes, key=sizes.__getitem__)
+    for_cpu = next((name for name in by_size if VARIANTS[name].is_integer), best["cpu"][0])
+    places = {"A server's CPU": best["cpu"][0], "A phone": for_cpu, "A browser": for_cpu}
+    if for_gpu := [name for name in by_size if not VARIANTS[name].is_integer]:
+        places |= {"A server's GPU": best["gpu"][0], "A browser with WebGPU": for_gpu[0]}
+    return places

@@ -23,7 +23,7 @@ def in_blocks(weight: Tensor, block: int) -> Tensor:
 
 @dataclass(frozen=True, kw_only=True)
 class BlockWeight(WeightFormat):
-    """packed: uint8 [outputs, blocks, bytes of a block]; scales: [outputs, blocks], saved in fp16."""
+    """packed: uint8 [outputs, blocks, bytes of a block]; scales: fp16 [outputs, blocks]."""
 
     packed: Array
     scales: Array

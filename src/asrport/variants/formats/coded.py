@@ -69,7 +69,7 @@ class FiveLevelWeight(IntegerWeight):
 
     @property
     def bits_per_weight(self) -> float:
-        return 8 * self.codes[0].nbytes / len(self.scales)
+        return 8 * int(self.codes[0].nbytes) / len(self.scales)
 
     def integers(self, editor: WeightEditor, product: Product) -> ir.Value:
         op, constant, name = editor.op, editor.constant, product.name

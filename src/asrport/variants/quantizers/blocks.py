@@ -15,10 +15,10 @@ from torch import Tensor
 from asrport.contract.weights import Array, Measured, Sensitivity
 from asrport.variants.formats.blocks import BlockWeight, in_blocks
 from asrport.variants.formats.format import StoredWeights
+from asrport.variants.quantizers.allotting import most_sensitive
 from asrport.variants.quantizers.conditioning import AFTER_ACTIVATION, FED_BY, LayerWeights
 from asrport.variants.quantizers.feedback import Feedback
 from asrport.variants.quantizers.levels import fitted_scales, has_few_levels
-from asrport.variants.quantizers.allotting import most_sensitive
 from asrport.variants.quantizers.quantizer import Quantizer
 
 BALANCE = 0.25

@@ -11,7 +11,6 @@ The first two are folded into whatever makes x, so they cost nothing at run time
 
 import math
 from collections.abc import Iterable
-from asrport.variants.quantizers.feedback import DAMPING
 from dataclasses import dataclass, replace
 
 import torch
@@ -19,6 +18,7 @@ from torch import Tensor
 
 from asrport.contract.weights import Measured
 from asrport.variants.formats.format import StoredWeights, WeightFormat
+from asrport.variants.quantizers.feedback import DAMPING
 
 ROTATION_BLOCK = 32
 # The products without a bias take sinusoids, whose moments do not depend on any speech.

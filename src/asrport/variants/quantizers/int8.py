@@ -13,8 +13,8 @@ from torch import Tensor
 from asrport.contract.weights import Measured, Sensitivity
 from asrport.variants.formats.format import StoredWeights
 from asrport.variants.formats.int8 import Int8Weight
-from asrport.variants.quantizers.conditioning import AFTER_ACTIVATION, FED_BY, LayerWeights
 from asrport.variants.quantizers.allotting import most_sensitive
+from asrport.variants.quantizers.conditioning import AFTER_ACTIVATION, FED_BY, LayerWeights
 from asrport.variants.quantizers.feedback import inverse_factor, round_in_turn
 from asrport.variants.quantizers.quantizer import Quantizer
 

@@ -1,0 +1,86 @@
+"""The words of one piece of audio, with none invented and none skipped.
+
+The model itself does both. It answers faint noise with a word, so it is only given audio with a
+voice in it. It skips whole sentences, and short cuttings, so a stretch that has a voice but no
+words is heard again on its own.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from asrport.client.features import FrontEnd
+from asrport.client.graphs import Engine
+from asrport.client.search import Guide
+from asrport.client.segments import Piece
+from asrport.client.text import Speller, Word
+from asrport.client.voice import has_voice
+from asrport.contract.weights import Array
+
+MIN_VOICE_SECONDS = 0.09
+# A stretch without words is heard again if it is this long, and has this much voice.
+GAP_SECONDS, GAP_VOICE_SECONDS = 1.0, 0.45
+# Voice that is this near a word belongs to it.
+WORD_EDGE_SECONDS = 0.15
+# Faint noise on both sides makes a cutting sound like a whole utterance. Each is tried in turn, as
+# (seconds, share of the audio's level).
+PADDINGS = ((0.0, 0.0), (0.5, 0.01), (1.0, 0.1))
+MAX_DEPTH = 2
+
+
+@dataclass(frozen=True)
+class Listener:
+    """Hears pieces of at most `longest` samples. Several threads may use it at once."""
+
+    engine: Engine
+    front_end: FrontEnd
+    speller: Speller
+    guide: Guide
+    longest: int
+
+    @property
+    def rate(self) -> int:
+        """Samples a second."""
+        return self.front_end.spec.sample_rate
+
+    def hear(self, piece: Piece) -> list[Word]:
+        """Its words, timed from the start of the recording."""
+        return self._hear_all(piece, MAX_DEPTH) if self.has_voice(piece) else []
+
+    def has_voice(self, piece: Piece) -> bool:
+        """Whether it has enough voice for the shortest word."""
+        return has_voice(piece.samples, self.rate, MIN_VOICE_SECONDS)
+
+    def _hear_all(self, piece: Piece, depth: int) -> list[Word]:
+        attempts = (self._decode(piece, *padding) for padding in PADDINGS)
+        words = next(filter(None, attempts), [])
+        if not words or not depth:
+            return words
+        gap_starts = [piece.start / self.rate, *(word.end for word in words)]
+        gap_stops = [*(word.start for word in words), piece.stop / self.rate]
+        for start, stop in zip(gap_starts, gap_stops, strict=True):
+            if stop - start < GAP_SECONDS:
+                continue
+            inner = self._between(piece, start + WORD_EDGE_SECONDS, stop - WORD_EDGE_SECONDS)
+            if has_voice(inner.samples, self.rate, GAP_VOICE_SECONDS):
+                words += self._hear_all(self._between(piece, start, stop), depth - 1)
+        return sorted(words, key=lambda word: word.start)
+
+    def _between(self, piece: Piece, start: float, stop: float) -> Piece:
+        first, last = (max(0, round(time * self.rate) - piece.start) for time in (start, stop))
+        return Piece(piece.samples[first:last], piece.start + first)
+
+    def _decode(self, piece: Piece, padding_seconds: float, level: float) -> list[Word]:
+        samples: Array = piece.samples
+        lead = min(round(padding_seconds * self.rate), (self.longest - len(samples)) // 2)
+        if padding_seconds:
+            noise = np.random.default_rng(0).normal(0, level * samples.std(), (2, lead))
+            samples = np.concatenate([noise[0], samples, noise[1]], dtype=np.float32)
+        features, valid = self.front_end(samples)
+        if valid < 2:  # one frame cannot be normalised
+            return []
+        decoder = self.guide.open_decoder(self.engine)
+        decoder.feed(self.engine.encode(features, valid))
+        groups = self.speller.group(decoder.finish())
+        start, stop = piece.start / self.rate, piece.stop / self.rate
+        return self.speller.words(groups, start, stop, lead / self.rate)

@@ -1,0 +1,144 @@
+"""Text from audio that is still arriving. Each word is returned once, and never changes."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from asrport.client.audio import decoded_blocks, mono_blocks, naming_errors
+from asrport.client.features import MelStream
+from asrport.client.graphs import ChunkEncoder
+from asrport.client.hearing import Listener
+from asrport.client.seams import following
+from asrport.client.segments import Piece
+from asrport.client.text import Word, join_words
+from asrport.contract.weights import Array
+from asrport.errors import OptionError
+
+# A model that does not stream hears the latest audio again after this much more has come.
+STEP_SECONDS = 0.8
+# A word is settled once the model has heard this much after it, or a pause has followed it.
+LOOKAHEAD_SECONDS, ENDING_PAUSE_SECONDS = 2.0, 1.2
+# The audio that is kept before the first unsettled word: it grows to the most, then is cut back.
+LEAST_CONTEXT_SECONDS, MOST_CONTEXT_SECONDS = 3.0, 7.0
+# What is kept of a silence, since a word may be starting in it.
+KEPT_SILENCE_SECONDS = 1.0
+
+
+class Stream(ABC):
+    """Takes samples at the model's rate, in pieces of any size."""
+
+    def __init__(self, listener: Listener) -> None:
+        self._listener, self._rate = listener, listener.rate
+        self._samples, self._finished = 0, False
+
+    @property
+    def seconds(self) -> float:
+        """The audio that it has been fed."""
+        return self._samples / self._rate
+
+    @property
+    @abstractmethod
+    def partial(self) -> str:
+        """What it has heard since the last settled word. This can still change."""
+
+    def feed(self, samples: Array) -> list[Word]:
+        """The words that these samples have settled."""
+        self._require_open()
+        with naming_errors(samples):
+            blocks = list(mono_blocks(decoded_blocks(np.asarray(samples), self._rate), self._rate))
+        self._samples += sum(map(len, blocks))
+        return self._advance(np.concatenate(blocks), last=False) if blocks else []
+
+    def finish(self) -> list[Word]:
+        """The remaining words."""
+        self._require_open()
+        self._finished = True
+        return self._advance(np.zeros(0, np.float32), last=True)
+
+    def _require_open(self) -> None:
+        if self._finished:
+            raise OptionError("This stream is finished. Open another with `stream()`.")
+
+    @abstractmethod
+    def _advance(self, samples: Array, last: bool) -> list[Word]:
+        """Takes mono samples, and returns the newly settled words."""
+
+
+class ChunkStream(Stream):
+    """For a streaming encoder, which hears each chunk once."""
+
+    def __init__(self, listener: Listener) -> None:
+        super().__init__(listener)
+        self._mel, self._encoder = MelStream(listener.front_end), ChunkEncoder(listener.engine)
+        self._decoder = listener.guide.open_decoder(listener.engine)
+
+    @property
+    def partial(self) -> str:
+        return self._listener.speller.text(self._decoder.pending)
+
+    def _advance(self, samples: Array, last: bool) -> list[Word]:
+        speller, decoder = self._listener.speller, self._decoder
+        encoded = self._encoder.feed(self._mel.finish() if last else self._mel.feed(samples), last)
+        if not len(encoded) and not last:
+            return []
+        decoder.feed(encoded)
+        groups = speller.group(decoder.finish() if last else decoder.pending[: decoder.settled])
+        words = speller.words(groups, 0, self.seconds)
+        held = groups[-1] if groups and not last else []  # its next token may belong to it
+        decoder.forget(sum(map(len, groups)) - len(held))
+        return words[:-1] if speller.text(held) else words
+
+
+class WindowStream(Stream):
+    """For any other encoder, which hears a window of the latest audio again and again."""
+
+    def __init__(self, listener: Listener) -> None:
+        super().__init__(listener)
+        self._window, self._fresh = Piece(np.zeros(0, np.float32), 0), list[Array]()
+        self._heard_samples = 0
+        self._last_settled: Word | None = None
+        self._unsettled: list[Word] = []
+        # A short fixed window leaves room for less of everything.
+        self._scale = min(1, listener.longest / self._rate / 2 / MOST_CONTEXT_SECONDS)
+
+    @property
+    def partial(self) -> str:
+        return join_words(self._unsettled)
+
+    def _advance(self, samples: Array, last: bool) -> list[Word]:
+        self._fresh.append(samples)
+        settled = []
+        # After a large piece of audio, it catches up in steps of a whole window.
+        while last or self._samples - self._heard_samples >= STEP_SECONDS * self._rate:
+            if self._fresh:
+                joined = np.concatenate([self._window.samples, *self._fresh])
+                self._window, self._fresh = Piece(joined, self._window.start), []
+            piece = Piece(self._window.samples[: self._listener.longest], self._window.start)
+            self._heard_samples, is_end = piece.stop, last and piece.stop == self._samples
+            settled += self._settle(piece, is_end)
+            if is_end:
+                break
+        return settled
+
+    def _settle(self, piece: Piece, is_end: bool) -> list[Word]:
+        heard, now = self._listener.hear(piece), piece.stop / self._rate
+        words = following(self._last_settled, heard) if self._last_settled else heard
+        has_paused = not heard or now - heard[-1].end >= ENDING_PAUSE_SECONDS
+        horizon = now if is_end or has_paused else now - LOOKAHEAD_SECONDS * self._scale
+        count = sum(word.end <= horizon for word in words)
+        settled, self._unsettled = words[:count], words[count:]
+        self._last_settled = settled[-1] if settled else self._last_settled
+
+        start = piece.start / self._rate
+        if has_paused:
+            # A voice that has not yet given a word is kept, since more of it may do so.
+            waits = not heard and now - start < MOST_CONTEXT_SECONDS * self._scale
+            if not (waits and self._listener.has_voice(piece)):
+                start = now - KEPT_SILENCE_SECONDS * self._scale
+        elif horizon - start > MOST_CONTEXT_SECONDS * self._scale:
+            latest = horizon - LEAST_CONTEXT_SECONDS * self._scale
+            starts = [word.start for word in heard if latest - 1 < word.start <= latest]
+            start = max(starts, default=latest)
+        dropped = max(0, round(start * self._rate) - piece.start)
+        self._window = Piece(self._window.samples[dropped:], piece.start + dropped)
+        return settled
