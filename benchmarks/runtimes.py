@@ -76,7 +76,7 @@ def stock_like(bundle, interface, stock, folder):
 
 def race(load, bundle, stock, clips):
     def side(folder, int8):
-        recognize = load(folder, int8=int8)
+        recognize = load(folder, quantization="int8" if int8 else None)
         return lambda clip: recognize(clip.read(16000)).text
 
     truth, fp32 = (list(map(side(folder, False), clips)) for folder in (stock, bundle))

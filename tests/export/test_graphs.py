@@ -21,7 +21,14 @@ from asrport.contract.model import EncoderSpec
 from asrport.validate.metrics import snr_db
 from asrport.variants.catalog import VARIANTS
 
-SUFFIXES = {"fp32": "", "fp16": "_fp16", "q8": "_quantized", "q4f16": "_q4f16", "q4": "_q4"}
+SUFFIXES = {
+    "fp32": "",
+    "fp16": "_fp16",
+    "q8": "_quantized",
+    "compact": "_compact",
+    "q4f16": "_q4f16",
+    "q4": "_q4",
+}
 
 
 def encode(folder, variant, features, mask):

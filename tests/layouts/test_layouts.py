@@ -33,7 +33,7 @@ def test_onnx_asr_gives_the_sources_text(nemo_source, export, tmp_path, kind):
     expected = [source_letters(folder, clip.name) for clip in clips]
     fp32, int8 = (
         [letters(recognize(clip.read(16000)).text) for clip in clips]
-        for recognize in (in_onnx_asr(folder, kind), in_onnx_asr(folder, kind, int8=True))
+        for recognize in (in_onnx_asr(folder, kind), in_onnx_asr(folder, kind, quantization="int8"))
     )
     assert fp32 == expected
     assert all(expected)

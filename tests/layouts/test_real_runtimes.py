@@ -44,8 +44,8 @@ def test_onnx_asr(real_bundle, source_text, kind):
     folder, clips = real_bundle(kind, "onnx-asr"), parakeet.speech(english_only=kind != "tdt")
     expected = source_text(kind, clips)
     assert drift("fp32", expected, texts(in_onnx_asr(folder, kind), clips)) == 0
-    int8 = texts(in_onnx_asr(folder, kind, int8=True), clips)
-    assert drift("int8", expected, int8) <= VARIANTS["q8"].max_drift
+    int8 = texts(in_onnx_asr(folder, kind, quantization="int8"), clips)
+    assert drift("int8", expected, int8) <= VARIANTS["q8"].limits.max_drift
     assert [words_of(text) for text in run_card(folder)] == [parakeet.FIXTURE_WORDS] * 3
 
 
@@ -55,8 +55,8 @@ def test_sherpa_onnx(real_bundle, source_text, kind):
     folder, clips = real_bundle(kind, "sherpa-onnx"), parakeet.speech(english_only=kind != "tdt")
     fp32 = texts(in_sherpa(folder, kind, num_threads=2), clips)
     assert drift("fp32", source_text(kind, clips), fp32) <= 0.025
-    int8 = texts(in_sherpa(folder, kind, int8=True, num_threads=2), clips)
-    assert drift("int8", fp32, int8) <= VARIANTS["q8"].max_drift
+    int8 = texts(in_sherpa(folder, kind, quantization="int8", num_threads=2), clips)
+    assert drift("int8", fp32, int8) <= VARIANTS["q8"].limits.max_drift
     assert [words_of(text) for text in run_card(folder)] == [parakeet.FIXTURE_WORDS] * 3
 
 
@@ -71,15 +71,15 @@ def test_javascript_packages(real_bundle, source_text, kind, layout, runtime):
     # wasm has one thread here, and parakeet.js drops the space before a non-ASCII letter.
     clips = parakeet.speech(english_only=True)[::4]
     heard = runtime(real_bundle(kind, layout), clips)
-    assert drift("q8", source_text(kind, clips), heard) <= VARIANTS["q8"].max_drift
+    assert drift("q8", source_text(kind, clips), heard) <= VARIANTS["q8"].limits.max_drift
 
 
 def test_the_demo_on_wasm(real_bundle, source_text):
     clips = parakeet.speech()[::4]
     with browser.page_on(real_bundle("tdt")) as page:
-        heard = browser.demo_texts(page, "q8", clips)
-        assert page.inner_text("#timing").endswith("q8 on wasm")
-    assert drift("q8", source_text("tdt", clips), heard) <= VARIANTS["q8"].max_drift
+        heard = browser.demo_texts(page, "q8/wasm", clips)
+        assert "q8 on wasm" in page.inner_text("#timing")
+    assert drift("q8", source_text("tdt", clips), heard) <= VARIANTS["q8"].limits.max_drift
 
 
 def test_the_demo_on_webgpu(real_bundle):
@@ -90,6 +90,6 @@ def test_the_demo_on_webgpu(real_bundle):
         assert not browser.heavy_operators_on_the_cpu(page, "onnx/encoder_model_q4.onnx")
     with browser.page_on(folder) as page:
         page.set_default_timeout(900_000)
-        heard = browser.demo_texts(page, "q4", clips)
-        assert page.inner_text("#timing").endswith("q4 on webgpu")
+        heard = browser.demo_texts(page, "q4/webgpu", clips)
+        assert page.inner_text("#timing").endswith("q4 on WebGPU")
     assert drift("q4", texts(asrport.Recognizer(folder).transcribe, clips), heard) == 0

@@ -77,7 +77,7 @@ def test_tokens_and_times_are_those_of_nemos_export(nemo_source, export, tmp_pat
     assert len({token for _, token, _ in expected}) > 10
     assert emissions(runtime(ours, kind)) == expected
     # A random model's scores are close, so 8 bits flip more of them than of a trained one's.
-    kept = set(expected) & set(emissions(runtime(ours, kind, int8=True)))
+    kept = set(expected) & set(emissions(runtime(ours, kind, quantization="int8")))
     assert len(kept) > 0.75 * len(set(expected))
     assert all(run_card(ours))
     assert not list(ours.glob("*.data"))

@@ -68,7 +68,7 @@ def test_a_hybrids_tensors_outweigh_a_stale_target(streaming_nemo, tmp_path):
 
 def test_what_changes_the_computation_is_listed(nemo_source, tmp_path):
     def edit(config):
-        config["target"] = f"{MODELS}.EncDecRNNTBPEModelWithPrompt"
+        config["target"] = f"{MODELS}.EncDecHybridRNNTCTCBPEModelWithPrompt"
         config["encoder"] |= {
             "self_attention_model": "rel_pos_local_attn",
             "global_attn_separate": True,

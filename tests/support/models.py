@@ -14,6 +14,7 @@ from asrport.speech.sets import built_in
 DECODER_WIDTH = 64
 LETTERS = "abcdefghijklmnopqrstuvwxyz"
 PIECES = ["<unk>", "▁", *LETTERS, *(f"▁{letter}" for letter in LETTERS), "7", "é", "ж"]
+LANGUAGES = {"en-US": 0, "en-GB": 1, "de": 3, "ja-JP": 4, "auto": 7}
 BARK_LOADER = '''"""A stand-in with the interface of Bark's loader."""
 import constriction
 import torch
@@ -113,6 +114,43 @@ def save_transformers(folder, model, extractor):
     _tokenizer(blank).save(str(folder / "tokenizer.json"))
     settings = {"tokenizer_class": "ParakeetTokenizer", "unk_token": "<unk>", "pad_token": blank}
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    return folder
+
+
+@torch.no_grad()
+def save_nemotron(folder, languages=None):
+    """A streaming RNNT as transformers saves it: with `languages` Nemotron 3.5, else English."""
+    family = "Nemotron3_5Asr" if languages else "NemotronAsrStreaming"
+    sizes = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
+    sizes |= {"intermediate_size": 128, "subsampling_conv_channels": 16, "num_mel_bins": 128}
+    encoder = transformers.NemotronAsrStreamingEncoderConfig(
+        **sizes, scale_input=False, sliding_window=57
+    )
+    blank, prompting = len(PIECES), {"num_prompts": 8} if languages else {}
+    config = getattr(transformers, f"{family}Config")(
+        encoder_config=encoder,
+        vocab_size=blank + 1,
+        blank_token_id=blank,
+        decoder_hidden_size=DECODER_WIDTH,
+        **(prompting and prompting | {"prompt_intermediate_size": 96, "default_prompt_id": 7}),
+    )
+    model = randomize(getattr(transformers, f"{family}ForRNNT")(config), 0)
+    extractor = transformers.NemotronAsrStreamingFeatureExtractor(feature_size=128)
+    inputs = extractor(short_clips()[0].read(16000), sampling_rate=16000)
+    subsampling = model.encoder.subsampling
+    subsampling.linear.bias -= subsampling(inputs["input_features"])[0].mean(0)
+    if languages:
+        model.prompt_projector.linear_1.weight[:, -8:] *= 6
+    hidden = model.get_audio_features(**inputs).pooler_output[0]
+    predicted = model.decoder(torch.arange(len(hidden))[None] % blank)[0]
+    favour_blank(model.joint.head, blank, (hidden + predicted).relu())
+    save_transformers(folder, model, extractor)
+    getattr(transformers, f"{family}Processor")(
+        extractor,
+        transformers.AutoTokenizer.from_pretrained(folder),
+        supported_num_lookahead_tokens=[13, 3, 0],
+        **(prompting and prompting | {"prompt_dictionary": languages}),
+    ).save_pretrained(folder)
     return folder
 
 

@@ -13,7 +13,7 @@ from omegaconf import OmegaConf
 
 import asrport
 from asrport.speech.sets import built_in
-from support.models import LETTERS, favour_blank, randomize, short_clips
+from support.models import LANGUAGES, LETTERS, favour_blank, randomize, short_clips
 
 logging.set_verbosity(logging.ERROR)
 MODULES = "nemo.collections.asr.modules"
@@ -34,6 +34,8 @@ KINDS = {
     "rnnt": {"head": "transducer"},
     "ctc": {"head": "ctc"},
     "streaming": STREAMING | {"normalize": "NA"},
+    "prompted": STREAMING | {"normalize": "NA", "head": "transducer", "languages": LANGUAGES},
+    "ending": STREAMING | {"normalize": "NA", "head": "transducer", "tokenizer": "ending"},
 }
 
 
@@ -69,6 +71,10 @@ def _tokenizer_settings(folder, kind, size):
     if kind == "agg":
         languages = {code: _tokenizer(folder / code, "bpe", 60, (code,)) for code in ("de", "ru")}
         return {"tokenizer": {"type": "agg", "langs": languages}}
+    if kind == "ending":
+        return {
+            "tokenizer": _tokenizer(folder, "bpe", size, user_defined_symbols=["<EOU>", "<EOB>"])
+        }
     options = {"pad_id": 1, "user_defined_symbols": ["<fa-IR>"]} if kind == "bpe" else {}
     return {"tokenizer": _tokenizer(folder, kind, size, **options)}
 
@@ -86,6 +92,7 @@ def build_nemo(
     activation="relu",
     max_symbols=4,
     seed=0,
+    languages=None,
     **encoder,
 ):
     config = _tokenizer_settings(folder / "tokenizer", tokenizer, pieces)
@@ -135,6 +142,9 @@ def build_nemo(
         config["aux_ctc"] = {"decoder": ctc, "decoding": {"strategy": "greedy_batch"}}
     names = {"ctc": "CTCModel{}", "transducer": "RNNT{}Model", "hybrid": "HybridRNNTCTC{}Model"}
     kind = getattr(models, "EncDec" + names[head].format("" if labels else "BPE"))
+    if languages:
+        kind, prompting = models.EncDecRNNTBPEModelWithPrompt, {"initialize_prompt_feature": True}
+        config["model_defaults"] |= prompting | {"num_prompts": 8, "prompt_dictionary": languages}
     model = randomize(kind(OmegaConf.create(config)), seed)
     _balance_heads(model)
     return model
@@ -176,6 +186,10 @@ def _balance_heads(model):
     projection = model.encoder.pre_encode.out
     projection.bias -= model.encoder.pre_encode(features.mT, lengths)[0][0].mean(0)
     hidden = model.encoder(audio_signal=features, length=lengths)[0][0].T
+    if hasattr(model, "prompt_kernel"):
+        model.prompt_kernel[0].weight[:, -8:] *= 6
+        model.set_inference_prompt("auto")
+        hidden = model._apply_prompt_to_encoded(hidden.T[None])[0].T
     for decoder in (model.decoder, getattr(model, "ctc_decoder", None)):
         if hasattr(decoder, "decoder_layers"):
             favour_blank(decoder.decoder_layers[0], -1, hidden)

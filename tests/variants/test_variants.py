@@ -20,7 +20,7 @@ from asrport.artifacts.manifest import read_manifest
 from asrport.validate.metrics import snr_db
 from asrport.variants.quantizers import blocks, int8
 from asrport.variants.quantizers.conditioning import Site, hadamard
-from asrport.variants.quantizers.feedback import Feedback
+from asrport.variants.quantizers.feedback import BusiestFirst
 from asrport.variants.quantizers.levels import has_few_levels
 
 BLOCK = 64
@@ -119,7 +119,7 @@ def test_gptq_uses_the_correlation_of_its_inputs():
     inputs = torch.randn(2000, 20) @ torch.randn(20, 200) + 0.3 * torch.randn(2000, 200)
     weight = torch.randn(200, 32)
     aware, blind = (
-        rounding_snr(weight, *blocks.fit_gptq(weight, Feedback(covariance), BLOCK), inputs)
+        rounding_snr(weight, *blocks.fit_gptq(weight, BusiestFirst(covariance), BLOCK), inputs)
         for covariance in (inputs.T.cov(), torch.eye(200))
     )
     assert aware > blind + 8 > 28

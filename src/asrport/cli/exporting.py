@@ -1,6 +1,7 @@
 """Commands that read a source."""
 
 import shlex
+import textwrap
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -83,7 +84,7 @@ def _reported(run: Callable[[], Any], wants_json: bool) -> Path:
     "--variants", metavar="LIST", help=f"Of {','.join(VARIANTS)}, or all. Default: fp32,q8."
 )
 @click.option("--decoder", type=click.Choice(["fp32", "q8"]), help="In the quantized variants.")
-@click.option("--bits", type=float, help="For a weight of compact: 2.7 to 8. Default: 4.35.")
+@click.option("--bits", type=float, help="For a weight of compact: 2.7 to 8. Default: 4.34.")
 @click.option("--layout", metavar="NAME", help="The runtime to write for. `inspect` lists them.")
 @options.checkpoint
 @click.option("--fixed-frames", type=int, metavar="N", help="Fix the number of feature frames.")
@@ -101,6 +102,7 @@ def _reported(run: Callable[[], Any], wants_json: bool) -> Path:
 )
 @click.option("--demo/--no-demo", default=None, help="Add a page that runs it in a browser.")
 @options.clips
+@options.language
 @click.option("--calibration", metavar="PATH", help="Calibrate on these clips.")
 @click.option("--validate/--no-validate", default=True, help="Default: validate.")
 @click.option("--replace", is_flag=True, help="Do not keep the variants that FOLDER has.")
@@ -142,6 +144,7 @@ def export(model: str, push: str | None, wants_json: bool, **settings: Any) -> N
 @click.command()
 @click.argument("bundle")
 @options.clips
+@options.language
 @options.source
 @options.tokenizer
 @options.trust
@@ -181,6 +184,7 @@ def inspect(model: str, wants_json: bool, **settings: Any) -> None:
         ),
         "Features": f"{features.mel_bins} mel bins at {features.sample_rate} Hz, "
         f"{'normalised per feature' if features.normalize else 'not normalised'}",
+        "Languages": ", ".join(found.spec.prompt.languages) if found.spec.prompt else "",
         "Variants": ", ".join(VARIANTS),
     }
     facts |= {
@@ -188,7 +192,7 @@ def inspect(model: str, wants_json: bool, **settings: Any) -> None:
     }
     for label, fact in facts.items():
         if fact:
-            echo(f"{label:26}{fact}")
+            echo(textwrap.fill(fact, 80, initial_indent=f"{label:26}", subsequent_indent=" " * 26))
 
 
 @click.command()

@@ -120,9 +120,10 @@ def print_live(stream: Stream, blocks: Iterable[Array]) -> None:
 
 
 def print_updates(stream: Stream, blocks: Iterable[Array]) -> None:
-    """Prints a line of JSON for each change: the newly settled words, and the partial text."""
+    """Prints a line of JSON for each change: settled words, partial text, and events."""
     shown = ""
     for words, partial in _updates(stream, blocks):
-        if words or partial != shown:
-            echo(as_json({"seconds": stream.seconds, "words": words, "partial": partial}))
+        if (events := stream.take_events()) or words or partial != shown:
+            change = {"words": words, "partial": partial, "events": events}
+            echo(as_json({"seconds": stream.seconds, **change}))
             shown = partial

@@ -60,6 +60,7 @@ clips = click.option(
     metavar="PATH|hf://datasets/...",
     help="Validate on these: a folder, or a JSONL, CSV or TSV list.",
 )
+language = click.option("--language", metavar="CODE", help="Validate a prompted model in this.")
 checkpoint = together(
     source,
     tokenizer,

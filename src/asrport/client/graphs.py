@@ -7,6 +7,7 @@ import numpy as np
 import onnxruntime
 
 from asrport.contract.graph import GraphSpec, Interface, Port
+from asrport.contract.model import PromptSpec
 from asrport.contract.weights import Array, Tensors
 from asrport.errors import BundleError, OptionError
 from asrport.heads.catalog import head_for
@@ -60,6 +61,14 @@ class Graph:
         }
 
 
+def prompt_language(prompt: PromptSpec, language: str | None) -> str:
+    """A prompted model's own name for a language, or its default."""
+    if name := prompt.name_of(language):
+        return name
+    known = ", ".join(sorted(prompt.languages, key=str.casefold))
+    raise OptionError(f"This model has no prompt for {language!r}. It has: {known}.")
+
+
 class Engine:
     """One variant of a bundle, loaded."""
 
@@ -79,9 +88,15 @@ class Engine:
         self.is_on_cpu = _provider_name(provider) == CPU_PROVIDER
 
     def run_encoder(
-        self, batch: Sequence[tuple[Array, int]], state: Tensors | None = None
+        self,
+        batch: Sequence[tuple[Array, int]],
+        state: Tensors | None = None,
+        language: str | None = None,
     ) -> tuple[list[Array], Tensors]:
-        """Takes (features [frames, mels], valid frames) pairs; returns their valid outputs."""
+        """Takes (features [frames, mels], valid frames) pairs; returns their valid outputs.
+
+        `language`, here and below, is one of a prompted model's own names, or None for its default.
+        """
         interface = self.interface
         rows = self.encoder.inputs["features"].shape[0]
         frames = (
@@ -99,26 +114,31 @@ class Engine:
         for row, (clip, valid) in enumerate(batch):
             features[row, :valid], lengths[row] = clip[:valid], valid
         mask = np.arange(features.shape[1]) < lengths[:, None]
-        out = self.encoder(
-            {"features": features, "lengths": lengths, "mask": mask, **(state or {})}
-        )
+        feed: Tensors = {"features": features, "lengths": lengths, "mask": mask, **(state or {})}
+        if prompt := interface.model.prompt:
+            feed["prompts"] = np.full(len(features), prompt.languages[language or prompt.default])
+        out = self.encoder(feed)
         scores = out["encoded"] if "encoded" in out else out["log_probs"]
         return [scores[row, : out["encoded_lengths"][row]] for row in range(len(batch))], out
 
-    def encode(self, features: Array, valid_frames: int) -> Array:
+    def encode(self, features: Array, valid_frames: int, language: str | None = None) -> Array:
         """One clip's valid encoder frames, [frames, width]. features: [frames, mels]."""
         if self.interface.streaming:
-            return ChunkEncoder(self).feed(features[:valid_frames], last=True)
-        return self.run_encoder([(features, valid_frames)])[0][0]
+            return ChunkEncoder(self, language).feed(features[:valid_frames], last=True)
+        return self.run_encoder([(features, valid_frames)], language=language)[0][0]
 
     def recognize(
-        self, features: Array, valid_frames: int, as_source: bool = False
+        self,
+        features: Array,
+        valid_frames: int,
+        as_source: bool = False,
+        language: str | None = None,
     ) -> tuple[Array, Decoded]:
         """One clip's valid encoder frames and their greedy decoding. features: [frames, mels].
 
         With `as_source`, decoding stops early wherever the source's own loop would.
         """
-        encoded = self.encode(features, valid_frames)
+        encoded = self.encode(features, valid_frames, language)
         clip_frames = self.interface.model.encoder.subsampled(len(features)) if as_source else None
         decoder = self.head.open_decoder(self.graphs, clip_frames)
         decoder.feed(encoded)
@@ -128,10 +148,10 @@ class Engine:
 class ChunkEncoder:
     """Feeds a streaming encoder its windows and carries its caches."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, language: str | None = None) -> None:
         assert engine.interface.streaming
         self.engine, self.spec = engine, engine.interface.streaming
-        ports = engine.encoder.inputs
+        self.language, ports = language, engine.encoder.inputs
         self.caches = {role: _zeros_for(ports[role], 1) for role in ports if "cache" in role}
         mel_bins = engine.interface.model.features.mel_bins
         self.pending = np.zeros((self.spec.lead_frames, mel_bins), np.float32)
@@ -144,7 +164,9 @@ class ChunkEncoder:
         # At the end, a short window is run as long as it has frames that no window has seen.
         while len(self.pending) >= (window - shift + 1 if last else window):
             piece = self.pending[:window]
-            (encoded,), out = self.engine.run_encoder([(piece, len(piece))], self.caches)
+            (encoded,), out = self.engine.run_encoder(
+                [(piece, len(piece))], self.caches, self.language
+            )
             self.caches = {role: out[f"next_{role}"] for role in self.caches}
             self.pending = self.pending[shift:]
             chunks.append(encoded)

@@ -80,7 +80,7 @@ class Listener:
         if valid < 2:  # one frame cannot be normalised
             return []
         decoder = self.guide.open_decoder(self.engine)
-        decoder.feed(self.engine.encode(features, valid))
+        decoder.feed(self.engine.encode(features, valid, self.guide.language))
         groups = self.speller.group(decoder.finish())
         start, stop = piece.start / self.rate, piece.stop / self.rate
         return self.speller.words(groups, start, stop, lead / self.rate)

@@ -159,7 +159,7 @@ class BundleRecognizer:
     def _listener(self, phrases: Iterable[str], language: str | None) -> Listener:
         longest = PIECE_SECONDS * self.sample_rate
         longest = min(longest, window_samples(self.interface) or longest)
-        guide = Guide(self.speller, phrases, language)
+        guide = Guide(self.speller, phrases, language, self.interface.model.prompt)
         return Listener(self.engine, self.front_end, self.speller, guide, longest)
 
     def _jobs(

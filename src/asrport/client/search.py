@@ -13,9 +13,10 @@ from itertools import takewhile
 import numpy as np
 import regex
 
-from asrport.client.graphs import Engine
+from asrport.client.graphs import Engine, prompt_language
 from asrport.client.phrases import Phrases, lowered
 from asrport.client.text import Speller, is_unspaced
+from asrport.contract.model import PromptSpec
 from asrport.contract.weights import Array
 from asrport.errors import OptionError
 from asrport.heads.head import Decoder, Emission
@@ -54,9 +55,17 @@ def _foreign_tokens(speller: Speller, language: str) -> Array:
 class Guide:
     """What a user knows about a recording. Without phrases or language, decoding is greedy."""
 
-    def __init__(self, speller: Speller, phrases: Iterable[str], language: str | None) -> None:
+    def __init__(
+        self,
+        speller: Speller,
+        phrases: Iterable[str],
+        language: str | None,
+        prompt: PromptSpec | None = None,
+    ) -> None:
         self.speller, self.phrases = speller, Phrases(phrases)
-        self.foreign = _foreign_tokens(speller, language) if language else None
+        # A model that takes a prompt is told the language. Any other is held to its script.
+        self.language = prompt_language(prompt, language) if prompt else None
+        self.foreign = _foreign_tokens(speller, language) if language and not prompt else None
 
     def open_decoder(self, engine: Engine) -> Decoder | Search:
         """Starts decoding one utterance or stream."""

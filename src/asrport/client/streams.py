@@ -1,6 +1,7 @@
 """Text from audio that is still arriving. Each word is returned once, and never changes."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -24,12 +25,21 @@ LEAST_CONTEXT_SECONDS, MOST_CONTEXT_SECONDS = 3.0, 7.0
 KEPT_SILENCE_SECONDS = 1.0
 
 
+@dataclass(frozen=True)
+class Event:
+    """The model has heard an `end_of_utterance` or an `end_of_backchannel`, `seconds` in."""
+
+    kind: str
+    seconds: float
+
+
 class Stream(ABC):
     """Takes samples at the model's rate, in pieces of any size."""
 
     def __init__(self, listener: Listener) -> None:
         self._listener, self._rate = listener, listener.rate
         self._samples, self._finished = 0, False
+        self._events: list[Event] = []
 
     @property
     def seconds(self) -> float:
@@ -55,6 +65,11 @@ class Stream(ABC):
         self._finished = True
         return self._advance(np.zeros(0, np.float32), last=True)
 
+    def take_events(self) -> list[Event]:
+        """The ends that were heard since the last call. Their words have all been returned."""
+        events, self._events = self._events, []
+        return events
+
     def _require_open(self) -> None:
         if self._finished:
             raise OptionError("This stream is finished. Open another with `stream()`.")
@@ -69,7 +84,10 @@ class ChunkStream(Stream):
 
     def __init__(self, listener: Listener) -> None:
         super().__init__(listener)
-        self._mel, self._encoder = MelStream(listener.front_end), ChunkEncoder(listener.engine)
+        self._mel, self._encoder = (
+            MelStream(listener.front_end),
+            ChunkEncoder(listener.engine, listener.guide.language),
+        )
         self._decoder = listener.guide.open_decoder(listener.engine)
 
     @property
@@ -84,7 +102,12 @@ class ChunkStream(Stream):
         decoder.feed(encoded)
         groups = speller.group(decoder.finish() if last else decoder.pending[: decoder.settled])
         words = speller.words(groups, 0, self.seconds)
-        held = groups[-1] if groups and not last else []  # its next token may belong to it
+        # The next token may belong to the last word, unless an utterance ended with it.
+        is_open = groups and not last and groups[-1][-1].token not in speller.endings
+        held = groups[-1] if is_open else []
+        for ending in (group[-1] for group in groups if group[-1].token in speller.endings):
+            seconds = speller.seconds(ending.frame + 1, 0, self.seconds)
+            self._events.append(Event(speller.endings[ending.token], seconds))
         decoder.forget(sum(map(len, groups)) - len(held))
         return words[:-1] if speller.text(held) else words
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import regex
 
 from asrport.contract.graph import Interface
+from asrport.contract.model import ENDINGS
 from asrport.heads.head import Emission
 
 UNKNOWN = "<unk>"
@@ -94,6 +95,8 @@ class Speller:
         for index in interface.special_ids:
             if not (shows_unknown and pieces[index] == UNKNOWN):
                 self.spellings[index] = b""
+        # The kind of each token that ends an utterance.
+        self.endings = {index: ENDINGS[p] for index, p in enumerate(pieces) if p in ENDINGS}
         self._lacks_final_sigma = not any("ς" in piece for piece in pieces)
         self.frame_seconds = interface.model.frame_seconds
         self.lead_seconds = interface.model.features.leading_silence_seconds
@@ -118,6 +121,7 @@ class Speller:
         for index, emission in enumerate(emissions):
             if (
                 not groups
+                or groups[-1][-1].token in self.endings
                 or self.spelling(emission).startswith(b" ")
                 or (self._is_unspaced(emissions, index) and self.text(groups[-1]))
             ):
@@ -125,14 +129,18 @@ class Speller:
             groups[-1].append(emission)
         return groups
 
+    def seconds(self, frame: int, start: float, end: float, padding: float = 0) -> float:
+        """The time of an encoder frame; see `words`."""
+        time = start + frame * self.frame_seconds - self.lead_seconds - padding
+        return round(min(max(time, start), end), 3)
+
     def words(
         self, groups: Sequence[Sequence[Emission]], start: float, end: float, padding: float = 0
     ) -> list[Word]:
         """`start` and `end` bound the audio, which was decoded with `padding` seconds before it."""
 
         def seconds(frame: int) -> float:
-            time = start + frame * self.frame_seconds - self.lead_seconds - padding
-            return round(min(max(time, start), end), 3)
+            return self.seconds(frame, start, end, padding)
 
         words: list[Word] = []
         for group in (group for group in groups if self.text(group)):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
-from asrport.contract.model import EncoderSpec, FeatureSpec, HeadSpec, ModelSpec
+from asrport.contract.model import EncoderSpec, FeatureSpec, HeadSpec, ModelSpec, PromptSpec
 
 F32, I32, I64 = "float32", "int32", "int64"
 MEL_FILTERS_PATH = "fixture/mel_filters.npy"
@@ -99,6 +99,7 @@ class Interface:
                 _from_known_keys(FeatureSpec, model["features"]),
                 _from_known_keys(EncoderSpec, model["encoder"]),
                 _from_known_keys(HeadSpec, model["head"]),
+                _from_known_keys(PromptSpec, model["prompt"]) if model.get("prompt") else None,
             ),
             data["vocabulary_path"],
             tuple(data["special_ids"]),

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
+# The pieces with which a model marks an end, and what a stream calls each.
+ENDINGS = {"<EOU>": "end_of_utterance", "<EOB>": "end_of_backchannel"}
+
 
 @dataclass(frozen=True)
 class FeatureSpec:
@@ -50,6 +53,9 @@ class EncoderSpec:
     context: tuple[int, int] = (-1, -1)
     # With local attention: whether the first frame sees, and is seen by, all others.
     global_token: bool = False
+    # With chunks of one frame, a stream's second window still opens with zeros. NeMo takes them for
+    # features, and transformers for padding.
+    pads_second_window: bool = False
 
     @property
     def stages(self) -> int:
@@ -82,11 +88,36 @@ class HeadSpec:
     cap_frame: bool = True
     cap_clip: bool = False
     stop_ids: tuple[int, ...] = ()
+    # Tokens that end an utterance, after which the prediction network starts afresh.
+    ending_ids: tuple[int, ...] = ()
 
     @property
     def encoded_width(self) -> int:
         """The width of a frame as the encoder's graph returns it."""
         return self.joint_width or self.classes
+
+
+@dataclass(frozen=True)
+class PromptSpec:
+    """A network after the encoder that takes one of `count` prompts, each for a language.
+
+    `languages` gives each name's prompt. `default` is the name that is used when none is given.
+    """
+
+    count: int
+    hidden_width: int
+    languages: dict[str, int]
+    default: str
+
+    def name_of(self, language: str | None) -> str | None:
+        """The model's own name for a language: that very one, or else one with the same code."""
+        if language is None:
+            return self.default
+        wanted = language.replace("_", "-").casefold()
+        code = wanted.partition("-")[0]
+        names = {name.casefold(): name for name in self.languages}
+        regional = (name for folded, name in names.items() if folded.startswith(f"{code}-"))
+        return names.get(wanted) or names.get(code) or next(regional, None)
 
 
 @dataclass(frozen=True)
@@ -96,6 +127,7 @@ class ModelSpec:
     features: FeatureSpec
     encoder: EncoderSpec
     head: HeadSpec
+    prompt: PromptSpec | None = None
 
     @property
     def frame_seconds(self) -> float:

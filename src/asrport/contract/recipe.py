@@ -82,6 +82,7 @@ class Recipe(Settings):
     demo: bool = False
 
     clips: str | None = None
+    language: str | None = None
     gates: Gates = Gates()
 
 

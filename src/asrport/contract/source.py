@@ -79,6 +79,8 @@ class SourceFacts:
     max_symbols: int | None
     # The text of each token alone; empty for a special one.
     spellings: list[str]
+    # The prompt for each language's name; empty for a model that takes none.
+    languages: dict[str, int] = field(default_factory=dict)
 
 
 class Reference(Protocol):
@@ -90,5 +92,5 @@ class Reference(Protocol):
     def features(self, samples: Array) -> tuple[Array, int]:
         """[frames, mels], and how many of the frames are valid."""
 
-    def observe(self, features: Array, valid_frames: int) -> Observation:
-        """Encodes and decodes the features that `features` gave."""
+    def observe(self, features: Array, valid_frames: int, language: str | None) -> Observation:
+        """Encodes and decodes what `features` gave. A prompted model is given a language."""

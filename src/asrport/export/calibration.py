@@ -1,7 +1,7 @@
 """Runs a model on calibration speech, and caches the ranges that it finds."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
@@ -95,7 +95,7 @@ class Calibration:
         def build(folder: Path) -> None:
             peaks: dict[str, float] = {}
             parts = measure(self.weights, self.batches(seconds), covariance)
-            for measured in self.progress.track(parts, label, len(self.weights.parts)):
+            for measured in self.progress.track(parts, label, len(self.weights.parts) + 1):
                 peaks |= measured.peaks
                 _save_moments(measured.moments, folder / f"{measured.part}.moments")
             (folder / "peaks.json").write_text(json.dumps(peaks), "utf-8")
@@ -126,10 +126,10 @@ class Calibration:
         )
         return {name: Sensitivity(harms[name], rows) for name, rows in inputs.items()}
 
-    def parts(self, covariance: bool) -> Iterator[Measured]:
-        """Each part of the encoder in turn, with the moments of its products' inputs."""
+    def parts(self, names: Iterable[str], covariance: bool = False) -> Iterator[Measured]:
+        """Each of these parts in turn, with the moments of its products' inputs."""
         folder = self._measured(covariance)
         return (
             Measured(part, self.weights.part(part), _load_moments(folder / f"{part}.moments"))
-            for part in self.weights.parts
+            for part in names
         )

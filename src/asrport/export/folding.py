@@ -107,7 +107,16 @@ def _layer(spec: ModelSpec, read: Reader) -> Folded:
 
 def _head(spec: ModelSpec, read: Reader) -> Folded:
     weight, bias = read.pair(head_for(spec.head).projection)
-    return {"weight": weight.flatten(1).T, "bias": bias}
+    if not spec.prompt:
+        return {"weight": weight.flatten(1).T, "bias": bias}
+    (first, first_bias), (second, second_bias) = (read.pair(f"prompt_kernel.{n}") for n in (0, 2))
+    of_frame, of_prompt = first.tensor_split([spec.encoder.width], 1)
+    return {
+        **as_projection("up", of_frame, first_bias),
+        "prompts.weight": of_prompt.T,
+        # Nothing lies between the prompt network's last layer and the head's projection.
+        **as_projection("out", weight @ second, weight @ second_bias + bias),
+    }
 
 
 def _decoder(spec: ModelSpec, read: Reader) -> Folded:

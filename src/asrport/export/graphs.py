@@ -22,6 +22,7 @@ from asrport.variants.bind import bind
 from asrport.variants.catalog import VARIANTS
 from asrport.variants.formats.format import StoredWeights
 from asrport.variants.lower import lower
+from asrport.variants.quantizers.allotting import QUICK_SENSITIVITY_SECONDS
 from asrport.variants.quantizers.decoder import quantize_decoder
 
 
@@ -33,18 +34,22 @@ class Derived:
     encoder: StoredWeights | None
     decoder: StoredWeights | None
     fp32_scopes: list[str]
+    sensitive_scopes: list[str]
 
 
 def derive_variant(name: str, target: Target, calibration: Calibration) -> Derived:
     """Quantizes what the variant quantizes, and finds what its fp16 could not hold."""
     variant, encoder, decoder = VARIANTS[name], None, None
     scopes = fp16.overflowing_scopes(calibration.peaks()) if variant.half else []
+    sensitive = []
+    if variant.half and not variant.quantizer:  # rounded weights do far more harm than fp16 sums
+        sensitive = fp16.sensitive_scopes(calibration.sensitivities(QUICK_SENSITIVITY_SECONDS))
     if variant.quantizer:
         quantizer = variant.quantizer(target.recipe)
         encoder = quantize_encoder(quantizer, calibration, calibration.cache, calibration.progress)
         if target.head.decoder_ports() and target.recipe.decoder != "fp32":
-            decoder = quantize_decoder(calibration.weights.part("decoder"))
-    return Derived(name, encoder, decoder, scopes)
+            decoder = quantize_decoder(*calibration.parts(["decoder"]))
+    return Derived(name, encoder, decoder, scopes, sensitive)
 
 
 def _quantization(skeleton: ir.Model, stored: StoredWeights) -> Quantization:
@@ -105,7 +110,7 @@ class GraphWriter:
         encoder_graph, *decoder_graphs = self.layout.graphs(self.target, derived.name)
         encoder = adapt(self.skeletons.encoder(), encoder_graph, self.target.recipe.skip_padding)
         if variant.half:
-            encoder = fp16.to_fp16(encoder, derived.fp32_scopes)
+            encoder = fp16.to_fp16(encoder, derived.fp32_scopes, derived.sensitive_scopes)
         encoder.metadata_props.update(self.layout.metadata(self.target))
         files = self._save(encoder, derived.encoder, encoder_graph)
         for graph in decoder_graphs:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from asrport.contract.model import ModelSpec
 from asrport.contract.weights import Array, Measured, Moments, Tensors, scope_of
 from asrport.export.folding import FoldedWeights
+from asrport.heads.catalog import head_for
 from asrport.network.attention import sinusoids
 from asrport.network.encoder import Encoder, Layer
 from asrport.network.layers import Projection
@@ -18,6 +19,7 @@ from asrport.network.layers import Projection
 WINDOW_FRAMES = 1000
 WINDOWS_PER_BATCH = 8
 FARTHEST_DISTANCE = 4000
+DECODED_FRAMES = 500
 
 
 def calibration_batches(features: Sequence[Array], max_frames: int) -> list[Tensor]:
@@ -46,6 +48,15 @@ def load_part(module: nn.Module, part: str, weights: Tensors) -> None:
     """Gives a module the weights of one part, without copying them."""
     state = {name.removeprefix(f"{part}."): torch.from_numpy(w) for name, w in weights.items()}
     module.load_state_dict(state, strict=True, assign=True)
+
+
+def through_head(encoder: Encoder, spec: ModelSpec, rows: Tensor) -> Tensor:
+    """The encoder's output for its last layer's rows. The rows take all the prompts in turn."""
+    prompts = None
+    if spec.prompt:
+        used = torch.tensor(sorted(set(spec.prompt.languages.values())))
+        prompts = used[torch.arange(len(rows)) % len(used)]
+    return encoder.finish(rows, rows[:, :1], prompts)
 
 
 class _Sums:
@@ -102,7 +113,7 @@ def _measuring(module: nn.Module, measured: Measured, covariance: bool) -> Itera
         measured.peaks[scope] = max(measured.peaks.get(scope, 0.0), -float(low), float(high))
 
     def observe(name: str, child: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-        note_peak(name, inputs[0])
+        note_peak(name, inputs[0].float())
         note_peak(name, output)
         if isinstance(child, Projection) and child.bias is not None:
             if name not in sums:
@@ -140,6 +151,23 @@ def measure(weights: FoldedWeights, batches: list[Tensor], covariance: bool) -> 
         yield measured
     measured = Measured("head", weights.part("head"))
     with _measuring(encoder.head, measured, covariance):
-        for batch in rows:
-            encoder.head(batch)
+        encoded = torch.cat([through_head(encoder, spec, batch)[:, 0] for batch in rows])
     yield measured
+    yield _measure_decoder(weights, encoded[:DECODED_FRAMES].numpy())
+
+
+def _measure_decoder(weights: FoldedWeights, encoded: Array) -> Measured:
+    """What the head's decoder network, if it has one, sees as it decodes some encoder frames."""
+    head, measured = head_for(weights.spec.head), Measured("decoder", weights.part("decoder"))
+    with torch.device("meta"):
+        if (network := head.decoder_network()) is None:
+            return measured
+        roles = list(network.requires_grad_(False).examples(1))
+
+    def step(feed: Tensors) -> Tensors:
+        outputs = network(*(torch.from_numpy(feed[role]) for role in roles))
+        return {role: t.numpy() for role, t in zip(network.output_roles(), outputs, strict=True)}
+
+    with _measuring(network, measured, covariance=False):
+        head.open_decoder({"decoder_joint": step}).feed(encoded)
+    return measured

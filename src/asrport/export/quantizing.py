@@ -24,7 +24,7 @@ def quantize_encoder(
         # Weights that keep their few levels are not rounded with feedback.
         matrices = (torch.from_numpy(w) for w in weights.part("layers.0").values() if w.ndim == 2)
         parts = calibration.parts(
-            quantizer.needs_covariance and not any(map(has_few_levels, matrices))
+            weights.parts, quantizer.needs_covariance and not any(map(has_few_levels, matrices))
         )
         for measured in progress.track(
             parts, f"Quantizing to {quantizer.label}", len(weights.parts)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from asrport.contract.weights import Sensitivity
 from asrport.export.folding import FoldedWeights
-from asrport.export.measuring import empty_modules, fast_products, load_part
+from asrport.export.measuring import empty_modules, fast_products, load_part, through_head
 from asrport.network.encoder import Layer
 from asrport.network.layers import Projection
 
@@ -59,14 +59,13 @@ def measure_sensitivity(
             pairs = zip(shared, inputs[-1], strict=True)
             inputs.append([layer(*same, rows)[0] for same, rows in pairs])
         yield {}
-    head, generator = (
-        torch.from_numpy(weights.read("head.weight")),
-        torch.Generator().manual_seed(0),
-    )
-    gradients = [
-        torch.randn(len(rows), head.shape[1], generator=generator).sign() @ head.T
-        for rows in inputs.pop()
-    ]
+    load_part(encoder.head, "head", weights.part("head"))
+    generator, gradients = torch.Generator().manual_seed(0), list[Tensor]()
+    for rows in inputs.pop():
+        with torch.enable_grad():
+            output = through_head(encoder, weights.spec, rows.requires_grad_())
+        signs = torch.randn(output.shape, generator=generator).sign()
+        gradients += torch.autograd.grad(output, rows, signs)
     for part in reversed(parts):
         load_part(layer, part, weights.part(part))
         steps = zip(shared, inputs.pop(), gradients, strict=True)

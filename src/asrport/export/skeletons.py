@@ -42,5 +42,5 @@ def trace_skeletons(
             with progress.step("Tracing the decoder"):
                 ir.save(trace_decoder(network), folder / _DECODER)
 
-    key = [spec.encoder, spec.head, spec.features.mel_bins, streaming]
+    key = [spec.encoder, spec.head, spec.prompt, spec.features.mel_bins, streaming]
     return Skeletons(cache.folder("trace", key, build))

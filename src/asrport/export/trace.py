@@ -155,6 +155,8 @@ def trace_encoder(spec: ModelSpec, streaming: bool) -> ir.Model:
             layer_inputs[name] = Example(torch.zeros(batch, *shape), (0,))
         inputs["cache_lengths"] = Example(lengths.tensor.clone(), (0,))
         outputs += [f"next_{name}" for name in (*CACHES, "cache_lengths")]
+    if spec.prompt:
+        inputs["prompts"] = Example(lengths.tensor.clone(), (0,))
     layer = trace(
         Layer(encoder), layer_inputs, [f"next_{n}" for n in list(layer_inputs)[SHARED_INPUTS:]]
     )

@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 class RunnableGraph(Protocol):
     """A loaded graph, whose tensors go by their roles."""
 
-    inputs: dict[str, Port]
-
     def __call__(self, feed: Tensors) -> Tensors:
         """Runs it once."""
 

@@ -36,10 +36,11 @@ class TransducerDecoder(Decoder):
         super().__init__(spec.blank_id)
         self.spec, self.graphs = spec, graphs
         zeros = np.zeros((spec.lstm_layers, 1, spec.lstm_width), np.float32)
-        self.state = self._state(spec.blank_id, zeros, zeros)
+        self.state = self.fresh_state = self._state(spec.blank_id, zeros, zeros)
         self.symbols_here = 0
         self.steps_left, self.caps_frames = math.inf, True
         self.stop_ids: tuple[int, ...] = ()
+        self.ending_ids = spec.ending_ids if clip_frames is None else ()
         if clip_frames is not None:
             self.caps_frames, self.stop_ids = spec.cap_frame, spec.stop_ids
             if spec.cap_clip:  # generate() counts its start token among the steps
@@ -70,6 +71,10 @@ class TransducerDecoder(Decoder):
             duration = max(duration, 1)
         else:
             self.state = self._state(token, self.out["next_hidden"], self.out["next_cell"])
+            if (
+                token in self.ending_ids
+            ):  # such a model expects no more, and would miss what follows
+                self.state = self.fresh_state
             probability = token_probability(scores[: spec.classes], token)
             decoded.emissions.append(Emission(token, self.frame, max(duration, 1), probability))
         self.symbols_here += 1
@@ -173,4 +178,8 @@ class Transducer(Head):
         return (
             f"To decode, start at frame 0 with the blank ({spec.blank_id}) as the last token and "
             f"zero states. {step} Move on after {spec.max_symbols} tokens on one frame."
+            + "".join(
+                f" After token {n}, which ends an utterance, go back to the blank and zero states."
+                for n in spec.ending_ids
+            )
         )

@@ -74,6 +74,10 @@ class Target:
         """A port with one length for each clip, [batch]."""
         return Port(name, role, I64, (self.batch,))
 
+    def prompts(self) -> tuple[Port, ...]:
+        """The port of each clip's language prompt, [batch], if the model takes one."""
+        return (self.counts("prompt_index", "prompts"),) if self.spec.prompt else ()
+
     def caches(self, prefix: str = "") -> tuple[Port, ...]:
         """A streaming encoder's state, named after its roles."""
         if not self.streaming:

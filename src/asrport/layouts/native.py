@@ -121,7 +121,7 @@ class Native(Layout):
     def graphs(self, target: Target, variant: str) -> tuple[GraphSpec, ...]:
         suffix = SUFFIXES.get(variant, f"_{variant}")
         mask = Port("attention_mask", "mask", I64, (target.batch, target.frames))
-        inputs = (target.features("input_features"), mask, *target.caches())
+        inputs = (target.features("input_features"), mask, *target.caches(), *target.prompts())
         rest = (target.counts("encoder_lengths", "encoded_lengths"), *target.caches("next_"))
         if (decoder_ports := target.head.decoder_ports()) is None:
             logits = target.encoded(

@@ -24,7 +24,7 @@ def encoder_graph(target: Target, path: str) -> GraphSpec:
     return GraphSpec(
         "encoder",
         path,
-        (features, target.counts("length", "lengths"), *target.caches()),
+        (features, target.counts("length", "lengths"), *target.caches(), *target.prompts()),
         (encoded, lengths, *target.caches("next_")),
     )
 
@@ -75,6 +75,9 @@ def shared_refusals(target: Target) -> dict[str, bool]:
     head = target.spec.head
     return front_end_refusals(target) | {
         "it has no decoder for this head": not isinstance(target.head, Ctc | Transducer),
+        "it gives a language prompt to no model but one made with --streaming": bool(
+            target.spec.prompt and not target.recipe.streaming
+        ),
         "it takes a duration's index for the duration": head.durations
         != tuple(range(len(head.durations))),
         "it needs the blank to be the last token": head.blank_id != head.classes - 1,

@@ -1,5 +1,7 @@
 """sherpa-onnx's files. It binds tensors by position and reads its settings from metadata."""
 
+import json
+
 from asrport.contract.graph import F32, I32, GraphSpec, Port
 from asrport.layouts import nemo_style
 from asrport.layouts.layout import Files, Layout, Made, Target
@@ -61,6 +63,9 @@ class SherpaOnnx(Layout):
             }
             for name, cache in zip(("channel", "time"), target.caches()[:2], strict=True):
                 values |= {f"cache_last_{name}_dim{axis}": cache.shape[axis] for axis in (1, 2, 3)}
+        if prompt := spec.prompt:
+            values["prompt_dictionary"] = json.dumps(prompt.languages)
+            values["auto_prompt_id"] = prompt.languages[prompt.default]
         return {key: str(value) for key, value in values.items()}
 
     def sidecars(self, target: Target, made: Made) -> Files:

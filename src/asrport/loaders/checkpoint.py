@@ -4,9 +4,9 @@ import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from asrport.contract.model import ModelSpec, Vocabulary
+from asrport.contract.model import ENDINGS, HeadSpec, ModelSpec, PromptSpec, Vocabulary
 from asrport.contract.recipe import Recipe
 from asrport.contract.source import Reference
 from asrport.contract.weights import Array, Shapes
@@ -113,4 +113,23 @@ def special_ids(pieces: Iterable[str], declared: Iterable[int]) -> tuple[int, ..
     tag = re.compile(r"<(?!0x[0-9A-F]{2}>).+>")
     return tuple(
         sorted({*declared, *(i for i, piece in enumerate(pieces) if tag.fullmatch(piece))})
+    )
+
+
+def with_endings(head: HeadSpec, vocabulary: Vocabulary) -> HeadSpec:
+    """The head, knowing which of its tokens end an utterance."""
+    ids = (index for index, piece in enumerate(vocabulary.pieces) if piece in ENDINGS)
+    return replace(head, ending_ids=tuple(ids))
+
+
+def prompt_spec(
+    count: int, hidden_width: int, languages: object, problems: list[str]
+) -> PromptSpec:
+    """From a source's table of languages. The default is automatic detection, if it has that."""
+    table = dict(languages) if isinstance(languages, dict) else {}
+    if not table or not all(type(n) is int and 0 <= n < count for n in table.values()):
+        problems.append(f"its prompt_dictionary must give each language a prompt below {count}")
+    names = {str(name): index for name, index in table.items()}
+    return PromptSpec(
+        count, hidden_width, names, "auto" if "auto" in names else next(iter(names), "")
     )

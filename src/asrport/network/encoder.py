@@ -14,7 +14,7 @@ from asrport.network.attention import (
     visible_keys,
     with_global_token,
 )
-from asrport.network.layers import Convolution, FeedForward, Projection
+from asrport.network.layers import Convolution, FeedForward, Projection, PromptedProjection
 from asrport.network.subsampling import Subsampling, between
 
 
@@ -59,7 +59,12 @@ class Encoder(nn.Module):
         super().__init__()
         self.spec, self.layer = spec.encoder, layer
         self.subsampling = Subsampling(spec)
-        self.head = Projection(spec.encoder.width, spec.head.encoded_width)
+        width, outputs = spec.encoder.width, spec.head.encoded_width
+        self.head = (
+            PromptedProjection(width, spec.prompt, outputs)
+            if spec.prompt
+            else Projection(width, outputs)
+        )
 
     def shared_inputs(self, valid: Tensor, visible: Tensor) -> tuple[Tensor, ...]:
         """What all layers share. valid: [batch, frames]; visible: [batch, 1, queries, keys]."""
@@ -84,17 +89,21 @@ class Encoder(nn.Module):
             visible = visible & window
         return self.shared_inputs(valid, visible), frames.flatten(0, 1), lengths
 
-    def finish(self, rows: Tensor, keep: Tensor) -> Tensor:
+    def finish(self, rows: Tensor, keep: Tensor, prompts: Tensor | None) -> Tensor:
         """Applies the head's projection, and restores [batch, frames, width]."""
-        encoded: Tensor = self.head(rows)
+        encoded: Tensor = (
+            self.head(rows) if prompts is None else self.head(rows, keep.shape, prompts)
+        )
         return encoded.reshape(*keep.shape, encoded.shape[1])
 
-    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, ...]:
-        """features: [batch, frames, mels]; lengths: [batch]. Returns frames and lengths."""
+    def forward(
+        self, features: Tensor, lengths: Tensor, prompts: Tensor | None = None
+    ) -> tuple[Tensor, ...]:
+        """features: [batch, frames, mels]; the rest [batch]. Returns frames and lengths."""
         shared, rows, lengths = self.prepare(features, lengths)
         for _ in range(self.spec.layers):
             (rows,) = self.layer(*shared, rows)
-        return self.finish(rows, shared[0]), lengths
+        return self.finish(rows, shared[0], prompts), lengths
 
 
 class StreamingEncoder(Encoder):
@@ -107,11 +116,16 @@ class StreamingEncoder(Encoder):
         attention_cache: Tensor,
         conv_cache: Tensor,
         cache_lengths: Tensor,
+        prompts: Tensor | None = None,
     ) -> tuple[Tensor, ...]:
         # A stream's first window opens with zeros, which no log-mel frame is: they are padding.
-        # As in NeMo, the zeros that a one-frame chunk's second window still has are not.
-        lead = LEAD_FRAMES * self.spec.subsampling_factor
+        factor = self.spec.subsampling_factor
+        lead = LEAD_FRAMES * factor
         start = torch.where(features[:, :lead].abs().amax((1, 2)) > 0, 0, lead)
+        if self.spec.pads_second_window:
+            start = start.maximum(
+                torch.where(features[:, :factor].abs().amax((1, 2)) > 0, 0, factor)
+            )
         frames, lengths = self.subsampling(features, lengths, start)
         frames, lengths = frames[:, LEAD_FRAMES:], (lengths - LEAD_FRAMES).clamp(min=0)
         left, chunk = attention_cache.shape[2], frames.shape[1]
@@ -125,7 +139,7 @@ class StreamingEncoder(Encoder):
             attention.append(caches[0])
             conv.append(caches[1])
         return (
-            self.finish(rows, shared[0]),
+            self.finish(rows, shared[0], prompts),
             lengths,
             torch.stack(attention, 1),
             torch.stack(conv, 1),

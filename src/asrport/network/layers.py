@@ -1,10 +1,12 @@
 """Small layers. Rows are [batch * frames, width]: 2-D keeps every product a single GEMM."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from asrport.contract.model import EncoderSpec
+from asrport.contract.model import EncoderSpec, PromptSpec
 
 
 class Projection(nn.Module):
@@ -61,3 +63,22 @@ class Convolution(nn.Module):
         mixed = self.depthwise(image).permute(0, 2, 3, 1).reshape(-1, rows.shape[1])
         update = self.down(functional.silu(self.inner_norm(mixed)))
         return rows + update, history[:, frames:]
+
+
+class PromptedProjection(nn.Module):
+    """The prompt network and the head's projection. A one-hot prompt only chooses a bias."""
+
+    def __init__(self, width: int, prompt: PromptSpec, outputs: int) -> None:
+        super().__init__()
+        self.up = Projection(width, prompt.hidden_width)
+        self.prompts = nn.Embedding(prompt.count, prompt.hidden_width)
+        self.out = Projection(prompt.hidden_width, outputs)
+
+    def forward(self, rows: Tensor, clips: Sequence[int], prompts: Tensor) -> Tensor:
+        """`clips` is (batch, frames), whose product is the number of rows. prompts: [batch]."""
+        hidden = (
+            self.up(rows).reshape(*clips, self.prompts.embedding_dim)
+            + self.prompts(prompts)[:, None]
+        )
+        encoded: Tensor = self.out(hidden.relu().flatten(0, 1))
+        return encoded

@@ -98,6 +98,11 @@ def encoder_shapes(spec: ModelSpec) -> Shapes:
             shapes |= affine_shapes(pointwise, channels, channels, 1, 1)
     flat_width = channels * encoder.subsampled(spec.features.mel_bins)
     shapes |= affine_shapes("encoder.pre_encode.out", encoder.width, flat_width)
+    if prompt := spec.prompt:
+        shapes |= affine_shapes(
+            "prompt_kernel.0", prompt.hidden_width, encoder.width + prompt.count
+        )
+        shapes |= affine_shapes("prompt_kernel.2", encoder.width, prompt.hidden_width)
     layer = {name: shape for group in _layer_shapes(encoder) for name, shape in group.items()}
     for index in range(encoder.layers):
         shapes |= {f"encoder.layers.{index}.{name}": shape for name, shape in layer.items()}

@@ -28,11 +28,13 @@ from asrport.validate.running import Original, validate_files
 from asrport.variants.catalog import VARIANTS
 
 _SIDECAR_BYTES = 20 * 10**6
+_COVARIANCE_BYTES_PER_WEIGHT = 1.6
 
 
 def _require_space(checkpoint: Checkpoint, recipe: Recipe, folder: Path, scratch: Path) -> None:
     variants = [VARIANTS[name] for name in recipe.variants]
     cached = sum({v.quantizer: v.bytes_per_weight for v in variants if v.quantizer}.values())
+    cached += _COVARIANCE_BYTES_PER_WEIGHT * any(v.quantizer for v in variants)
     cached += checkpoint.unpacked_bytes_per_weight
     written = sum(variant.bytes_per_weight for variant in variants)
     if folder.stat().st_dev == scratch.stat().st_dev:

@@ -38,6 +38,7 @@ class RecipeOptions(TypedDict, total=False):
     streaming: bool | None
     max_shard_bytes: int | None
     demo: bool | None
+    language: str | None
 
 
 def _validated(data: dict[str, Any], subject: object) -> Recipe:

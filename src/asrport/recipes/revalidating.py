@@ -42,6 +42,7 @@ def validate_bundle(
     bundle: str | Path,
     *,
     clips: str | Path | None = None,
+    language: str | None = None,
     source: str | Path | None = None,
     tokenizer: str | Path | None = None,
     trust_remote_code: bool = False,
@@ -64,7 +65,9 @@ def validate_bundle(
             raise SourceError(
                 f"This bundle was made from a local {manifest.source.name}. Pass --source."
             )
-        recipe = resolve_recipe(recorded_recipe(manifest), source=source, tokenizer=tokenizer)
+        recipe = resolve_recipe(
+            recorded_recipe(manifest), source=source, tokenizer=tokenizer, language=language
+        )
         clip_set = chosen_clips(clips, recipe, cache, progress)
         clip_set = clip_set or built_in("validation", recipe.languages)
         require_failed_clips(manifest.validation, clip_set)

@@ -8,9 +8,10 @@ from safetensors import SafetensorError
 
 from asrport.artifacts import pages
 from asrport.artifacts.staging import Staging, staging
+from asrport.client.graphs import prompt_language
 from asrport.contract.manifest import Bundle
 from asrport.contract.recipe import Recipe
-from asrport.errors import AudioError, BundleError, GateError, HubError, SourceError
+from asrport.errors import AudioError, BundleError, GateError, HubError, OptionError, SourceError
 from asrport.loaders.catalog import read_checkpoint, unchanging
 from asrport.loaders.checkpoint import Checkpoint, Request
 from asrport.loaders.source import Source, open_source
@@ -53,7 +54,12 @@ def opened_source(
             "To use that one, pass it as --rev, with --trust-remote-code if it has code."
         )
     with unchanging(source, cache):
-        yield source, read_checkpoint(source, Request(recipe, cache, trusted))
+        checkpoint = read_checkpoint(source, Request(recipe, cache, trusted))
+        if checkpoint.spec.prompt:
+            prompt_language(checkpoint.spec.prompt, recipe.language)
+        elif recipe.language:
+            raise OptionError("This model takes no language prompt: drop --language.")
+        yield source, checkpoint
 
 
 def chosen_clips(

@@ -27,6 +27,8 @@ class Piece:
     features: Array
     valid_frames: int
     source: Observation
+    # What a prompted model was told.
+    language: str | None = None
 
 
 def clip_pieces(clip: Clip, interface: Interface) -> list[Array]:
@@ -56,24 +58,58 @@ class Observed:
                     name: array if array.ndim else array.item() for name, array in file.items()
                 }
             given = {name: saved.pop(name) for name in ("samples", "features", "valid_frames")}
-            pieces.append(Piece(**given, source=Observation(**saved)))
+            language = saved.pop("language") or None
+            pieces.append(Piece(**given, source=Observation(**saved), language=language))
         return pieces
 
 
+def _languages(clips: Sequence[Clip], interface: Interface, chosen: str | None) -> list[str | None]:
+    """The prompt for each clip. The last clip is the fixture, which is replayed with the default.
+
+    Unless one language is chosen, the default and the clips' own take turns, so both are checked.
+    """
+    if (prompt := interface.model.prompt) is None:
+        return [None] * len(clips)
+    own = (clip.language if index % 2 else None for index, clip in enumerate(clips[:-1]))
+    return [
+        *(prompt.name_of(chosen or language) or prompt.default for language in own),
+        prompt.default,
+    ]
+
+
+def _in_whole_chunks(samples: Array, interface: Interface) -> Array:
+    """The samples, with silence up to the end of a stream's chunk."""
+    assert interface.streaming
+    features, stream = interface.model.features, interface.streaming
+    first = (stream.window_frames - stream.lead_frames) * features.hop_samples
+    missing = first - features.leading_samples - len(samples)
+    return np.pad(
+        samples, (0, max(missing, missing % (stream.shift_frames * features.hop_samples)))
+    )
+
+
 def _record(
-    reference: Reference, clips: Iterable[Clip], interface: Interface, folder: Path
+    reference: Reference,
+    clips: Iterable[Clip],
+    languages: Sequence[str | None],
+    interface: Interface,
+    folder: Path,
 ) -> None:
     (folder / _FACTS).write_text(json.dumps(asdict(reference.facts())), "utf-8")
     lead = interface.model.features.leading_samples
     for index, clip in enumerate(clips):
         for number, samples in enumerate(clip_pieces(clip, interface)):
+            # transformers streams only whole chunks, so some clips are made to end with one.
+            if interface.streaming and index % 2 and index < len(languages) - 1:
+                samples = _in_whole_chunks(samples, interface)
             features, valid = reference.features(np.pad(samples, (lead, 0)))
             np.savez(
                 folder / f"{index}-{number}.npz",
                 samples=samples,
                 features=features,
                 valid_frames=valid,
-                **asdict(reference.observe(features, valid)),
+                language=languages[index] or "",
+                **asdict(reference.observe(features, valid, languages[index])),
             )
 
 
@@ -82,22 +118,34 @@ def observe_source(
     reader_module: str,
     source_key: object,
     clips: Sequence[Clip],
+    language: str | None,
     interface: Interface,
     cache: Cache,
     progress: Progress,
 ) -> Observed:
     """Runs the source on the clips, unless the cache has the result."""
+    languages = _languages(clips, interface, language)
 
     def build(folder: Path) -> None:
         with progress.step("Loading the source's own code"):
             reference = open_reference()
         _record(
-            reference, progress.track(clips, "Running the source", len(clips)), interface, folder
+            reference,
+            progress.track(clips, "Running the source", len(clips)),
+            languages,
+            interface,
+            folder,
         )
         # NeMo's models are in reference cycles, and would stay in memory beside the graphs.
         del reference
         gc.collect()
 
-    key = [source_key, interface.model.features, interface.fixed_frames, clips_key(clips)]
+    key = [
+        source_key,
+        interface.model.features,
+        interface.fixed_frames,
+        clips_key(clips),
+        languages,
+    ]
     folder = cache.folder("reference", key, build, code=[reader_module])
     return Observed(folder, len(clips), SourceFacts(**json.loads((folder / _FACTS).read_bytes())))

@@ -90,8 +90,9 @@ def source_decoding(pieces: Sequence[Piece]) -> Decoding:
 
 def setting_faults(folder: Path, interface: Interface, facts: SourceFacts) -> list[str]:
     """Where the bundle's settings or vocabulary are not the source's own."""
-    head = interface.model.head
+    head, prompt = interface.model.head, interface.model.prompt
     pairs = {
+        "table of languages": (prompt.languages if prompt else {}, facts.languages),
         "sample rate": (interface.model.features.sample_rate, facts.sample_rate),
         "blank id": (head.blank_id, facts.blank_id),
         "list of durations": (list(head.durations), facts.durations),
@@ -146,7 +147,7 @@ class VariantCheck:
     def compare(self, pieces: Sequence[Piece]) -> Comparison:
         """Runs the variant on the source's features of one clip."""
         engine, head, started = self.engine, self.engine.head, time.perf_counter()
-        runs = [engine.recognize(p.features, p.valid_frames, as_source=True) for p in pieces]
+        runs = [engine.recognize(p.features, p.valid_frames, True, p.language) for p in pieces]
         seconds = time.perf_counter() - started
         sources, (outputs, found) = [piece.source for piece in pieces], zip(*runs, strict=True)
         agreements = list(map(head.agreement, sources, found, strict=True))
@@ -155,8 +156,9 @@ class VariantCheck:
         decoder_snr = min(_decoder_snr_db(engine, source) for source in sources)
         audio_text = None
         if self.front_end:
-            features = (self.front_end(piece.samples) for piece in pieces)
-            audio_text = self._text(engine.recognize(*f, as_source=True)[1] for f in features)
+            audio_text = self._text(
+                engine.recognize(*self.front_end(p.samples), True, p.language)[1] for p in pieces
+            )
         return Comparison(
             text=self._text(found),
             tokens=[token for decoded in found for token in decoded.tokens],

@@ -49,7 +49,14 @@ def validate_files(
     interface, clips = manifest.interface, [*clip_set.clips, fixture.bundle_clip(folder)]
     choices = [manifest.source.files, recipe.head, recipe.context, recipe.streaming]
     observed = observe_source(
-        original.open_reference, original.reader_module, choices, clips, interface, cache, progress
+        original.open_reference,
+        original.reader_module,
+        choices,
+        clips,
+        recipe.language,
+        interface,
+        cache,
+        progress,
     )
     compared = {
         name: compare_variant(folder, manifest, name, observed, cache if reuse else None, progress)

@@ -38,7 +38,7 @@ class Variant:
     # Whether its products are in integers, which CPUs and wasm do fast, and GPUs do not.
     is_integer: bool = False
     quantizer: Callable[[Recipe], Quantizer] | None = None
-    min_onnxruntime: str = "1.18.1"
+    min_onnxruntime: str = "1.17.1"
 
     @property
     def is_calibrated(self) -> bool:

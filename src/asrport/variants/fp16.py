@@ -3,20 +3,40 @@
 import math
 from collections.abc import Collection, Iterator, Mapping
 
+import numpy as np
 import onnx_ir as ir
 from onnxconverter_common import float16
 
-from asrport.contract.weights import scope_of
+from asrport.contract.weights import Sensitivity, scope_of
 from asrport.support.editing import Editor, is_weight
+from asrport.variants.quantizers.allotting import most_sensitive
 
 # Other speech can drive a scope harder than calibration did, so leave a factor of four.
 SAFE_PEAK = 65504 / 4
+# The share of the weights, in the most sensitive scopes, that is multiplied in fp32.
+FP32_SHARE = 0.25
 _FLOAT, _HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
 
 
 def overflowing_scopes(peaks: Mapping[str, float]) -> list[str]:
     """The scopes whose largest magnitude comes too near the limit of fp16."""
     return [scope for scope, peak in peaks.items() if not peak < SAFE_PEAK]
+
+
+def sensitive_scopes(sensitivities: dict[str, Sensitivity]) -> list[str]:
+    """The scopes in which the rounding of fp16 sums would do the most harm."""
+    by_scope: dict[str, list[Sensitivity]] = {}
+    for name, found in sensitivities.items():
+        by_scope.setdefault(scope_of(name), []).append(found)
+    # WebGPU adds up a product in fp16, so its error grows with the number of terms.
+    harms = {
+        scope: Sensitivity(
+            np.array([sum(found.harms.sum() * found.inputs for found in products)]),
+            inputs=sum(found.inputs * len(found.harms) for found in products),
+        )
+        for scope, products in by_scope.items()
+    }
+    return sorted(most_sensitive(harms, FP32_SHARE))
 
 
 def _fp32_nodes(graph: ir.Graph, scopes: Collection[str]) -> Iterator[ir.Node]:
@@ -51,10 +71,13 @@ def _restore_input(editor: Editor, value: ir.Value) -> None:
         node.replace_input_with(index, narrow)
 
 
-def to_fp16(model: ir.Model, fp32_scopes: Collection[str]) -> ir.Model:
-    """A skeleton that computes in fp16, but for these scopes. Inputs and outputs stay fp32."""
+def to_fp16(model: ir.Model, fp32_scopes: Collection[str], sensitive: Collection[str]) -> ir.Model:
+    """A skeleton that computes in fp16, but for these scopes. Inputs and outputs stay fp32.
+
+    The weights of the `sensitive` scopes are still stored in fp16, and widened on loading.
+    """
     graph = model.graph
-    blocked = [node.name for node in _fp32_nodes(graph, fp32_scopes)]
+    blocked = [node.name for node in _fp32_nodes(graph, {*fp32_scopes, *sensitive})]
     # As inputs, constants that fp16 and fp32 nodes share get a Cast; as initializers they do not.
     constants = {n: v.const_value for n, v in graph.initializers.items() if v.dtype == _FLOAT}
     for name in constants:
@@ -70,7 +93,8 @@ def to_fp16(model: ir.Model, fp32_scopes: Collection[str]) -> ir.Model:
     editor = Editor(ir.from_proto(converted))
     graph = editor.graph
     for value in [value for value in graph.inputs if value.dtype == _HALF]:
-        if any(_is_cast(node, _FLOAT) for node in value.consumers()):
+        stays_narrow = is_weight(value) and scope_of(str(value.name)) not in fp32_scopes
+        if not stays_narrow and any(_is_cast(node, _FLOAT) for node in value.consumers()):
             _restore_input(editor, value)
         if (tensor := constants.get(str(value.name))) is not None:
             graph.inputs.remove(value)

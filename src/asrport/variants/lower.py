@@ -59,6 +59,8 @@ def _replace_product(editor: WeightEditor, weight: ir.Value, encoded: WeightForm
     rows, replaced = matmul.inputs[0], matmul.outputs[0]
     assert rows is not None and rows.dtype is not None and weight.shape is not None
     inputs, outputs = weight.shape.numpy()
+    if encoded.centre is not None:
+        rows = editor.op("Sub", rows, editor.weight(f"{name}.centre", encoded.centre))
     if encoded.rotation is not None:
         runs = editor.op("Reshape", rows, editor.constant([-1, len(encoded.rotation)]))
         mixed = editor.op("MatMul", runs, editor.constant(encoded.rotation, rows.dtype.numpy()))
@@ -67,6 +69,9 @@ def _replace_product(editor: WeightEditor, weight: ir.Value, encoded: WeightForm
     addition = None if bias is None else replaced.consumers()[0]
     product = Product(name, rows, addition.inputs[1] if addition else None, inputs, outputs)
     result = encoded.multiply(editor, product)
+    if encoded.common is not None:
+        shared = editor.op("MatMul", rows, editor.weight(f"{name}.common", encoded.common))
+        result = editor.op("Add", result, shared)
     if addition and (encoded.adds_bias or not np.any(bias)):  # nothing is left to add
         total = addition.outputs[0]
         replaced = replaced if total.is_graph_output() else total

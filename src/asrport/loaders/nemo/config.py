@@ -6,8 +6,8 @@ Defaults are those of NeMo 3.0's constructors.
 import math
 from typing import Any
 
-from asrport.contract.model import EncoderSpec, FeatureSpec, HeadSpec
-from asrport.loaders.checkpoint import Context
+from asrport.contract.model import EncoderSpec, FeatureSpec, HeadSpec, PromptSpec
+from asrport.loaders.checkpoint import Context, prompt_spec
 from asrport.loaders.nemo.package import TRAINING_SECTIONS, settings_in
 
 _MODULES = {
@@ -20,7 +20,7 @@ _MODULES = {
 # Model classes of NeMo's that compute something else. Any other, such as the end-of-utterance model
 # or a user's own subclass, is taken for its base class, to which its tensors must then fit exactly.
 _OTHER_MODELS = {
-    "WithPrompt": "a language prompt",
+    "CTCBPEModelWithPrompt": "a language prompt before two heads",
     "MultiTalker": "speaker kernels",
     "MultiTask": "an attention decoder",
     "EncDecTransf": "an attention decoder",
@@ -230,6 +230,17 @@ def encoder_spec(
     )
     section.finish()
     return spec, contexts
+
+
+def language_prompt(config: dict[str, Any], width: int, problems: list[str]) -> PromptSpec | None:
+    """The prompt network, which only NeMo's class for it builds."""
+    defaults = Section(config, "model_defaults", problems)
+    if "WithPrompt" not in str(config.get("target")) or not defaults.get(
+        "initialize_prompt_feature"
+    ):
+        return None
+    count = defaults.count("num_prompts", 128)
+    return prompt_spec(count, 2 * width, defaults.get("prompt_dictionary"), problems)
 
 
 def ctc_spec(config: dict[str, Any], pieces: int, problems: list[str]) -> HeadSpec:

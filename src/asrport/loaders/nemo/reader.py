@@ -22,6 +22,7 @@ from asrport.loaders.checkpoint import (
     choose_head,
     refuse,
     special_ids,
+    with_endings,
 )
 from asrport.loaders.nemo import config as nemo_config
 from asrport.loaders.nemo import lightning
@@ -123,6 +124,7 @@ def _read(package: Package, request: Request) -> Checkpoint:
     models = [] if problems else [package.tokenizer(section.values) for section in tokenizers]
     vocabulary = _vocabulary(config, models)
     head_spec = _HEAD_SPECS[head](config, len(vocabulary.pieces) - 1, problems)
+    prompt = nemo_config.language_prompt(config, encoder.width, problems)
     refuse(problems)
     if recipe.source.tokenizer:
         _check_tokenizer(config, vocabulary)
@@ -151,7 +153,7 @@ def _read(package: Package, request: Request) -> Checkpoint:
 
     return Checkpoint(
         "nemo",
-        ModelSpec(features, encoder, head_spec),
+        ModelSpec(features, encoder, with_endings(head_spec, vocabulary), prompt),
         vocabulary,
         heads,
         contexts,

@@ -88,6 +88,8 @@ class NemoReference:
 
                 config = _inference_config(package, scratch)
                 name = _CLASSES[has_joint, has_ctc][bool(config.get("tokenizer"))]
+                if any(key.startswith("prompt_kernel.") for key in state):
+                    name += "WithPrompt"
                 self.model = getattr(models, name)(OmegaConf.create(config)).eval()
                 self.model.load_state_dict(state)
                 if recipe.context and len(self.model.encoder.att_context_size_all) > 1:
@@ -114,7 +116,13 @@ class NemoReference:
             durations=self.durations,
             max_symbols=self.model.decoding.decoding.max_symbols if self.uses_joint else None,
             spellings=[*(self._text([token]) for token in range(self.blank_id)), ""],
+            languages=self._languages(),
         )
+
+    def _languages(self) -> dict[str, int]:
+        if not hasattr(self.model, "prompt_kernel"):
+            return {}
+        return {str(name): n for name, n in self.model.cfg.model_defaults.prompt_dictionary.items()}
 
     def features(self, samples: Array) -> tuple[Array, int]:
         features, lengths = self.model.preprocessor(
@@ -143,10 +151,13 @@ class NemoReference:
         return torch.cat(chunks, 2)
 
     @torch.no_grad()
-    def observe(self, features: Array, valid_frames: int) -> Observation:
+    def observe(self, features: Array, valid_frames: int, language: str | None) -> Observation:
         model = self.model
         with _quiet():
             frames = self._encode(torch.from_numpy(features).T[None], valid_frames)
+            if language:  # as `conformer_stream_step` does, for each frame on its own
+                model.set_inference_prompt(language)
+                frames = model._apply_prompt_to_encoded(frames)
             if self.uses_joint:
                 encoded = model.joint.project_encoder(frames[0].T)
                 lengths = torch.tensor([frames.shape[2]])

@@ -1,4 +1,4 @@
-"""Reads transformers' Parakeet TDT, RNNT and CTC folders."""
+"""Reads transformers' Parakeet and Nemotron folders."""
 
 import json
 import re
@@ -22,9 +22,12 @@ from asrport.loaders.checkpoint import (
     SourceFormat,
     choose_context,
     choose_head,
+    prompt_spec,
     refuse,
     special_ids,
+    with_endings,
 )
+from asrport.loaders.pretrained.families import FAMILIES
 from asrport.loaders.pretrained.reference import PretrainedReference
 from asrport.loaders.source import Source
 from asrport.network.tensors import CheckpointTensors, renamed
@@ -37,7 +40,6 @@ PROCESSOR_FILES = (
     "tokenizer.json",
     "tokenizer_config.json",
 )
-_KINDS = {"parakeet_ctc": "ctc", "parakeet_rnnt": "rnnt", "parakeet_tdt": "tdt"}
 _ENCODER_SETTINGS = {
     "hidden_act": ("silu", "swish"),
     "subsampler_hidden_act": ("relu",),
@@ -46,7 +48,14 @@ _ENCODER_SETTINGS = {
     "subsampling_factor": (4, 8),
 }
 TO_NEMO = {
+    r"^encoder\.subsampling\.conv_in": "encoder.pre_encode.conv.0",
+    r"^encoder\.subsampling\.layers\.0\.depthwise_conv": "encoder.pre_encode.conv.2",
+    r"^encoder\.subsampling\.layers\.0\.pointwise_conv": "encoder.pre_encode.conv.3",
+    r"^encoder\.subsampling\.layers\.1\.depthwise_conv": "encoder.pre_encode.conv.5",
+    r"^encoder\.subsampling\.layers\.1\.pointwise_conv": "encoder.pre_encode.conv.6",
     r"^encoder\.subsampling\.layers": "encoder.pre_encode.conv",
+    r"^prompt_projector\.linear_1": "prompt_kernel.0",
+    r"^prompt_projector\.linear_2": "prompt_kernel.2",
     r"^encoder\.subsampling\.linear": "encoder.pre_encode.out",
     r"\.([qkv])_proj": r".linear_\1",
     r"\.o_proj": ".linear_out",
@@ -69,8 +78,8 @@ def _read_json(source: Source, name: str) -> dict[str, Any]:
         raise SourceError(f"{name} in {source.name} is not a JSON object: {error}") from None
 
 
-def _problems(source: Source, config: Any, mel_bins: int) -> list[str]:
-    encoder = config.encoder_config
+def _problems(source: Source, config: Any, extractor: Any) -> list[str]:
+    encoder, mel_bins = config.encoder_config, extractor.feature_size
     problems = [
         f"encoder_config.{key} is {getattr(encoder, key)!r}; supported: {list(allowed)}"
         for key, allowed in _ENCODER_SETTINGS.items()
@@ -79,6 +88,8 @@ def _problems(source: Source, config: Any, mel_bins: int) -> list[str]:
     durations = list(getattr(config, "durations", []))
     checks = {
         "it has an adapter; merge that into the weights": "adapter_config.json" in source.names,
+        "its mel_filters_dtype is not float32": getattr(extractor, "mel_filters_dtype", "float32")
+        != "float32",
         "it is already quantized": hasattr(config, "quantization_config"),
         f"conv_kernel_size {encoder.conv_kernel_size} is even": encoder.conv_kernel_size % 2 == 0,
         f"the feature extractor makes {mel_bins} mel bins and the encoder takes "
@@ -91,27 +102,30 @@ def _problems(source: Source, config: Any, mel_bins: int) -> list[str]:
     return problems + [problem for problem, found in checks.items() if found]
 
 
-def _encoder_spec(config: Any) -> EncoderSpec:
+def _encoder_spec(config: Any, streams: bool, context: Context) -> EncoderSpec:
     return EncoderSpec(
         layers=config.num_hidden_layers,
         width=config.hidden_size,
         heads=config.num_attention_heads,
         feed_forward_width=config.intermediate_size,
         conv_kernel=config.conv_kernel_size,
-        conv_left=config.conv_kernel_size // 2,
-        conv_norm="batch_norm",
+        conv_left=config.conv_kernel_size - 1 if streams else config.conv_kernel_size // 2,
+        conv_norm="layer_norm" if streams else "batch_norm",
         subsampling="dw_striding",
         subsampling_factor=config.subsampling_factor,
         subsampling_channels=config.subsampling_conv_channels,
-        causal_subsampling=False,
+        causal_subsampling=streams,
         scale_input=config.scale_input,
         linear_bias=config.attention_bias,
         conv_bias=config.convolution_bias,
+        chunked=streams,
+        context=context,
+        pads_second_window=streams and context[1] == 0,
     )
 
 
 def _head_spec(config: Any, generation: dict[str, Any]) -> HeadSpec:
-    kind = _KINDS[config.model_type]
+    kind = FAMILIES[config.model_type].head_kind
     if kind == "ctc":
         return HeadSpec("ctc", config.vocab_size, config.pad_token_id)
     stop = generation.get("eos_token_id")
@@ -168,10 +182,19 @@ def _open_tensors(source: Source) -> CheckpointTensors:
     return CheckpointTensors(shapes, fetch)
 
 
-def _read(source: Source, head: str | None, context: Context | None) -> Checkpoint:
+def _trained_contexts(config: Any, processor: Any) -> tuple[Context, ...]:
+    """A streaming model's contexts, the default first. Its processor lists the right sides."""
+    rights = [processor.default_num_lookahead_tokens, *processor.supported_num_lookahead_tokens]
+    return tuple(
+        (config.encoder_config.sliding_window - 1, right) for right in dict.fromkeys(rights)
+    )
+
+
+def _read(source: Source, recipe: Recipe) -> Checkpoint:
     settings = _read_json(source, "config.json")
-    if (model_type := settings.get("model_type")) not in _KINDS:
-        refuse([f"model_type is {model_type!r}; supported: {', '.join(_KINDS)}"])
+    if (model_type := settings.get("model_type")) not in FAMILIES:
+        refuse([f"model_type is {model_type!r}; supported: {', '.join(FAMILIES)}"])
+    family, folder = FAMILIES[str(model_type)], source.locate("config.json").parent
     files = {name: _read_json(source, name) for name in PROCESSOR_FILES if name in source.names}
     front_end = files.get("processor_config.json", {}).get("feature_extractor")
     if front_end is None:
@@ -179,11 +202,16 @@ def _read(source: Source, head: str | None, context: Context | None) -> Checkpoi
     vocabulary_json = json.dumps(_read_json(source, "tokenizer.json"))
     try:
         config = transformers.CONFIG_MAPPING[str(model_type)].from_dict(settings)
-        extractor: Any = transformers.ParakeetFeatureExtractor.from_dict(front_end)
+        extractor = getattr(transformers, family.extractor_class).from_dict(front_end)
+        processor = family.open_processor(folder)
         tokenizer = Tokenizer.from_str(vocabulary_json)
     except Exception as error:  # the three libraries share no narrower type
         raise SourceError(f"transformers cannot read {source.name}'s settings: {error}") from None
-    refuse(_problems(source, config, extractor.feature_size))
+    problems, prompt = _problems(source, config, extractor), None
+    if hasattr(config, "num_prompts"):
+        sizes = config.num_prompts, config.prompt_intermediate_size
+        prompt = prompt_spec(*sizes, processor.prompt_dictionary, problems)
+    refuse(problems)
     features = FeatureSpec(
         mel_bins=extractor.feature_size,
         sample_rate=extractor.sampling_rate,
@@ -193,22 +221,22 @@ def _read(source: Source, head: str | None, context: Context | None) -> Checkpoi
         preemphasis=extractor.preemphasis or 0.0,
         mel_min_hz=0.0,
         mel_max_hz=extractor.sampling_rate / 2,
-        normalize=True,
+        normalize=not family.streams,
     )
     head_spec = _head_spec(config, files.get("generation_config.json", settings))
-    spec = ModelSpec(features, _encoder_spec(config.encoder_config), head_spec)
-    heads, contexts = (head_for(head_spec).option,), ((-1, -1),)
-    choose_head(heads, head)
-    choose_context(contexts, context)
-    vocabulary = _vocabulary(tokenizer, head_spec)
+    heads, vocabulary = (head_for(head_spec).option,), _vocabulary(tokenizer, head_spec)
+    choose_head(heads, recipe.head)
+    contexts = _trained_contexts(config, processor) if family.streams else ((-1, -1),)
+    context = choose_context(contexts, recipe.context)
+    encoder = _encoder_spec(config.encoder_config, family.streams, context)
+    spec = ModelSpec(features, encoder, with_endings(head_spec, vocabulary), prompt)
 
     def load() -> Loaded:
-        folder = source.locate("config.json").parent
         return Loaded(
             _open_tensors(source),
             torch.hann_window(features.window_samples, periodic=False).numpy(),
             extractor.mel_filters.numpy(),
-            lambda: PretrainedReference(folder),
+            lambda: PretrainedReference(folder, recipe),
         )
 
     configs = {name: source.use(name).read_bytes() for name in ("config.json", *files)}
@@ -229,9 +257,11 @@ class Pretrained(SourceFormat):
             return True
         # Where there is a `.nemo` too, that serves the heads and contexts that these files cannot.
         config = source.locate("config.json").read_text("utf-8", errors="replace")
-        kinds = [_KINDS[name] for name in re.findall(r'"(\w+)"', config) if name in _KINDS]
-        has_head = any(recipe.head in (None, HEADS[kind].option) for kind in kinds)
-        return has_head and recipe.context is None
+        return any(
+            recipe.head in (None, HEADS[family.head_kind].option)
+            and (family.streams or recipe.context is None)
+            for family in filter(None, map(FAMILIES.get, re.findall(r'"(\w+)"', config)))
+        )
 
     def read(self, source: Source, request: Request) -> Checkpoint:
-        return _read(source, request.recipe.head, request.recipe.context)
+        return _read(source, request.recipe)

@@ -9,27 +9,27 @@ import torch
 import transformers
 from tokenizers import Tokenizer
 
+from asrport.contract.recipe import Recipe
 from asrport.contract.source import Observation, SourceFacts
 from asrport.contract.weights import Array
 from asrport.loaders.observing import Steps, frame_steps, is_markup, observation, recording
-
-_MODEL_CLASSES = {
-    "parakeet_ctc": "ParakeetForCTC",
-    "parakeet_rnnt": "ParakeetForRNNT",
-    "parakeet_tdt": "ParakeetForTDT",
-}
+from asrport.loaders.pretrained.families import FAMILIES
 
 
 class PretrainedReference:
     """Whatever transformers itself makes of a folder."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, recipe: Recipe) -> None:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         config: Any = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-        model_class = getattr(transformers, _MODEL_CLASSES[config.model_type])
+        family = FAMILIES[config.model_type]
+        model_class = getattr(transformers, family.model_class)
         self.model = model_class.from_pretrained(folder, config=config, dtype=torch.float32).eval()
-        self.extractor: Any = transformers.ParakeetFeatureExtractor.from_pretrained(folder)
+        self.extractor = getattr(transformers, family.extractor_class).from_pretrained(folder)
+        self.processor, self.streaming = family.open_processor(folder), recipe.streaming
+        if self.processor and recipe.context:
+            self.processor.set_num_lookahead_tokens(recipe.context[1])
         self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self.has_joint, self.classes = hasattr(self.model, "joint"), int(config.vocab_size)
         self.blank_id = int(config.blank_token_id if self.has_joint else config.pad_token_id)
@@ -47,6 +47,7 @@ class PretrainedReference:
             durations=self.durations,
             max_symbols=self.model.config.max_symbols_per_step if self.has_joint else None,
             spellings=[self._text([token]) for token in range(self.classes)],
+            languages=dict(getattr(self.processor, "prompt_dictionary", {})),
         )
 
     def features(self, samples: Array) -> tuple[Array, int]:
@@ -70,15 +71,32 @@ class PretrainedReference:
         starts = list(accumulate(durations, initial=0))
         spoken = [step for step, token in enumerate(tokens) if token != self.blank_id]
         steps = Steps(tokens, durations, [tokens[s] for s in spoken], [starts[s] for s in spoken])
-        return frames[0][0], torch.stack([call.flatten() for call in calls]), steps
+        # A stream calls the joint once more, before its first step.
+        scores = torch.stack([call.flatten() for call in calls[-len(tokens) :]])
+        return torch.cat(frames, 1)[0], scores, steps
+
+    def _stream_inputs(self, inputs: dict[str, Any], valid_frames: int) -> dict[str, Any]:
+        """A streaming model's inputs: its own chunks, if the clip ends with one, else the whole."""
+        processor = self.processor
+        first = processor.num_mel_frames_first_audio_chunk
+        later = processor.num_mel_frames_per_audio_chunk
+        if self.streaming and valid_frames >= first and (valid_frames - first) % later == 0:
+            edges = [*range(first, valid_frames, later)]
+            chunks = inputs["input_features"][:, :valid_frames].tensor_split(edges, 1)
+            inputs = {"input_features": (chunk for chunk in chunks)}  # it must be a generator
+        return inputs | {"num_lookahead_tokens": processor.default_num_lookahead_tokens}
 
     @torch.no_grad()
-    def observe(self, features: Array, valid_frames: int) -> Observation:
-        inputs = {
+    def observe(self, features: Array, valid_frames: int, language: str | None) -> Observation:
+        inputs: dict[str, Any] = {
             "input_features": torch.from_numpy(features)[None],
             "attention_mask": torch.arange(len(features))[None] < valid_frames,
         }
         length = int(self.model._get_output_attention_mask(inputs["attention_mask"]).sum())
+        if self.processor:
+            inputs = self._stream_inputs(inputs, valid_frames)
+        if language:
+            inputs["prompt_ids"] = torch.tensor([self.processor.prompt_dictionary[language]])
         if self.has_joint:
             encoded, scores, steps = self._generate(inputs)
         else:

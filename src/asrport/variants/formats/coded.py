@@ -65,7 +65,7 @@ class FiveLevelWeight(IntegerWeight):
     small: int
     large: Array
 
-    min_onnxruntime = "1.27.0"  # for Min and Max of int8
+    min_onnxruntime = "1.24.1"  # for Min and Max of int8
 
     @property
     def bits_per_weight(self) -> float:

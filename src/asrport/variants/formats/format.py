@@ -47,13 +47,16 @@ class Product:
 class WeightFormat(ABC):
     """One quantized matrix. Its fields are arrays, None or plain data, so that it can be cached.
 
-    If `rotation` [size, size] is given, each run of that many inputs is multiplied by it first.
+    Where they are given: `centre` [inputs] is first taken from each row, each run of `size` inputs
+    is multiplied by `rotation` [size, size], and `common` [inputs, 1] is added to every column.
     """
 
+    centre: Array | None = None
     rotation: Array | None = None
+    common: Array | None = None
 
     # The oldest onnxruntime that has the format's operators.
-    min_onnxruntime: ClassVar[str] = "1.18.1"
+    min_onnxruntime: ClassVar[str] = "1.17.1"
     # Whether onnxruntime can compute its products with constant rows while it loads the graph.
     folds_constants: ClassVar[bool] = False
 

@@ -12,6 +12,9 @@ import numpy as np
 
 from asrport.contract.weights import Array, Sensitivity
 
+# The speech that is enough to tell which products are sensitive, and by how much each column is.
+QUICK_SENSITIVITY_SECONDS, FULL_SENSITIVITY_SECONDS = 20, 160
+
 
 @dataclass(frozen=True)
 class Precision:

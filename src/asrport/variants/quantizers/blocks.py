@@ -15,9 +15,9 @@ from torch import Tensor
 from asrport.contract.weights import Array, Measured, Sensitivity
 from asrport.variants.formats.blocks import BlockWeight, in_blocks
 from asrport.variants.formats.format import StoredWeights
-from asrport.variants.quantizers.allotting import most_sensitive
+from asrport.variants.quantizers.allotting import FULL_SENSITIVITY_SECONDS, most_sensitive
 from asrport.variants.quantizers.conditioning import AFTER_ACTIVATION, FED_BY, LayerWeights
-from asrport.variants.quantizers.feedback import Feedback
+from asrport.variants.quantizers.feedback import BusiestFirst
 from asrport.variants.quantizers.levels import fitted_scales, has_few_levels
 from asrport.variants.quantizers.quantizer import Quantizer
 
@@ -59,21 +59,21 @@ def fit_grid(weight: Tensor, block: int) -> tuple[Tensor, Tensor]:
     return levels, _storable(fitted_scales(weight, levels)).expand(-(-len(weight) // block), -1)
 
 
-def fit_gptq(weight: Tensor, feedback: Feedback, block: int) -> tuple[Tensor, Tensor]:
+def fit_gptq(weight: Tensor, feedback: BusiestFirst, block: int) -> tuple[Tensor, Tensor]:
     """4-bit levels [inputs, outputs] and scales [blocks, outputs]."""
     blocks = in_blocks(weight, block)
     low, high = blocks.aminmax(dim=1)
     extreme = torch.where(-low > high, low, high)
     candidates = _storable(extreme / -torch.linspace(7, 10.2, 9)[:, None, None])
     scales = _least_error(blocks, candidates, in_blocks(feedback.importance[:, None], block))
-    steps, levels = scales.numpy(), np.empty(weight.shape, np.float32)
+    steps = scales.numpy()
 
-    def round_row(index: int, values: Array) -> None:
-        levels[index] = np.rint(values / steps[index // block]).clip(-8, 7)
-        values -= levels[index] * steps[index // block]
+    def round_row(index: int, values: Array) -> Array:
+        step = steps[index // block]
+        return np.asarray(np.rint(values / step).clip(-8, 7) * step)
 
-    feedback.round_rows(weight, round_row)
-    return torch.from_numpy(levels), scales
+    rounded = feedback.round_rows(weight, round_row)
+    return (rounded / _by_row(scales, len(weight), block)).round(), scales
 
 
 def fit_8_bits(weight: Tensor, block: int) -> tuple[Tensor, Tensor]:
@@ -86,7 +86,7 @@ class BlockQuantizer(Quantizer):
     """The quantizer of q4 and q4f16."""
 
     label = "4 bits"
-    sensitivity_seconds = 160
+    sensitivity_seconds = FULL_SENSITIVITY_SECONDS
     needs_covariance = True
 
     def plan(self, sensitivities: dict[str, Sensitivity]) -> None:
@@ -107,7 +107,7 @@ class BlockQuantizer(Quantizer):
             elif layer.prefix + name in self.sensitive:
                 (levels, scales), bits = fit_8_bits(site.weight, block), 8
             else:
-                feedback = Feedback(site.full_covariance(), site.damping)
+                feedback = BusiestFirst(site.full_covariance(), site.damping)
                 levels, scales = fit_gptq(site.weight, feedback, block)
             if f"{name}.bias" in layer.tensors:
                 layer.correct_bias(name, levels * _by_row(scales, len(levels), block))

@@ -6,6 +6,7 @@ a codebook. Rows are coded one after another, each making up for the errors befo
 sensitivity earns (see `allotting`), and the most sensitive stay plain int8.
 """
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache
 from itertools import groupby
@@ -19,13 +20,14 @@ from asrport.contract.weights import Array, Measured, Sensitivity
 from asrport.variants.formats.codebooks import CODE_BITS, DEVIATION, LARGEST, codebook, magnitudes
 from asrport.variants.formats.coded import PLAIN, CodedWeight
 from asrport.variants.formats.format import StoredWeights
-from asrport.variants.quantizers.allotting import Precision, allot
+from asrport.variants.formats.int8 import IntegerWeight
+from asrport.variants.quantizers.allotting import FULL_SENSITIVITY_SECONDS, Precision, allot
 from asrport.variants.quantizers.conditioning import LayerWeights, Site
-from asrport.variants.quantizers.feedback import Feedback
+from asrport.variants.quantizers.feedback import BusiestFirst
 from asrport.variants.quantizers.int8 import Int8Quantizer, as_int8, quantize_columns
 from asrport.variants.quantizers.levels import as_five_levels, has_few_levels
 
-DEFAULT_BITS = 4.35
+DEFAULT_BITS = 4.34
 # By the weights to a code, from the smallest to the most exact.
 PRECISIONS = {
     6: Precision(CODE_BITS / 6, 14.0),
@@ -36,6 +38,7 @@ PRECISIONS = {
 }
 # A multiple of every tuple length.
 GROUP_COLUMNS = 120
+_MAX_SIDE_BY_SIDE = 4
 
 
 @cache
@@ -61,17 +64,18 @@ def _column_scales(weight: Tensor, lengths: Array) -> Tensor:
     return candidates.gather(0, (clipping + rounding).argmin(0, keepdim=True))[0]
 
 
-def _coded_rows(rows: Tensor, lengths: Array, feedback: Feedback) -> Array:
+def _coded_rows(rows: Tensor, lengths: Array, feedback: BusiestFirst) -> Array:
     """Codes [inputs, tuples] for scaled weights [inputs, columns], with each column's length."""
     columns = {n: np.flatnonzero(lengths == n) for n in np.unique(lengths).tolist()}
     first_columns = np.sort(np.concatenate([found[::n] for n, found in columns.items()]))
     tuples = {n: np.flatnonzero(lengths[first_columns] == n) for n in columns}
     codes = np.empty((len(rows), len(first_columns)), np.uint16)
 
-    def round_row(index: int, values: Array) -> None:
+    def round_row(index: int, values: Array) -> Array:
         for length, own in columns.items():
             codes[index, tuples[length]] = found = nearest_codes(values[own].reshape(-1, length))
-            values[own] -= codebook(length)[found].ravel()
+            values[own] = codebook(length)[found].ravel()
+        return values
 
     feedback.round_rows(rows, round_row)
     return codes
@@ -86,7 +90,7 @@ def as_codes(site: Site, lengths: Array) -> CodedWeight:
         weight, coded_lengths = site.weight[:, ~is_plain], lengths[lengths != PLAIN]
         scales[~is_plain] = _column_scales(weight, coded_lengths)
         # With the mean among the moments, feedback cancels its error, and no bias is needed.
-        feedback = Feedback(site.full_covariance().addr(site.mean, site.mean), site.damping)
+        feedback = BusiestFirst(site.full_covariance().addr(site.mean, site.mean), site.damping)
         codes = _coded_rows(weight / scales[~is_plain], coded_lengths, feedback)
     return CodedWeight(
         codes=codes,
@@ -117,7 +121,7 @@ class CompactQuantizer(Int8Quantizer):
     """The quantizer of compact. `bits` is the mean size of a weight in the layers."""
 
     label = "codes"
-    sensitivity_seconds = 160
+    sensitivity_seconds = FULL_SENSITIVITY_SECONDS
     needs_covariance = True
 
     def __init__(self, bits: float | None = None) -> None:
@@ -135,10 +139,16 @@ class CompactQuantizer(Int8Quantizer):
             layer.centre()
         else:
             steps = self.condition(layer)
-        for name, site in layer.sites.items():
+
+        def encode(name: str) -> IntegerWeight:
+            site = layer.sites[name]
             if name in gridded:
-                layer.store(name, as_five_levels(site.weight) or as_int8(site.weight))
-            else:
-                coded = as_codes(site, self.lengths[layer.prefix + name])
-                layer.store(name, replace(coded, step=steps.get(name)))
+                return as_five_levels(site.weight) or as_int8(site.weight)
+            return replace(as_codes(site, self.lengths[layer.prefix + name]), step=steps.get(name))
+
+        # The search for codes uses one core, so products are coded side by side, the largest first.
+        names = sorted(layer.sites, key=lambda name: -layer.sites[name].weight.numel())
+        with ThreadPoolExecutor(min(torch.get_num_threads(), _MAX_SIDE_BY_SIDE)) as pool:
+            for name, weight in zip(names, pool.map(encode, names), strict=True):
+                layer.store(name, weight)
         return layer.stored()

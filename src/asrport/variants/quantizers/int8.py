@@ -7,15 +7,16 @@ channels are far larger than the rest, so x is first centred, balanced and rotat
 
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from asrport.contract.weights import Measured, Sensitivity
+from asrport.contract.weights import Array, Measured, Sensitivity
 from asrport.variants.formats.format import StoredWeights
 from asrport.variants.formats.int8 import Int8Weight
-from asrport.variants.quantizers.allotting import most_sensitive
+from asrport.variants.quantizers.allotting import QUICK_SENSITIVITY_SECONDS, most_sensitive
 from asrport.variants.quantizers.conditioning import AFTER_ACTIVATION, FED_BY, LayerWeights
-from asrport.variants.quantizers.feedback import inverse_factor, round_in_turn
+from asrport.variants.quantizers.feedback import Feedback
 from asrport.variants.quantizers.quantizer import Quantizer
 
 BALANCE = 0.25
@@ -42,17 +43,15 @@ def quantize_columns(weight: Tensor, energy: Tensor | None = None) -> tuple[Tens
     if energy is None:
         return (weight / scales).round_(), scales
     rows = (weight / scales).unflatten(0, energy.shape[:2])
-    levels = torch.empty_like(rows)
+    previous = np.zeros(0)
 
-    def round_row(span: slice) -> None:
-        level = torch.round(rows[:, span], out=levels[:, span]).clamp_(-127, 127)
-        if span.start % 2:
-            partner = levels[:, span.start - 1 : span.start]
-            level.add_(partner).clamp_(-128, 128).sub_(partner)
-        rows[:, span] -= level
+    def round_row(index: int, values: Array) -> Array:
+        nonlocal previous
+        level = np.rint(values).clip(-127, 127)
+        previous = (level + previous).clip(-128, 128) - previous if index % 2 else level
+        return previous
 
-    round_in_turn(rows, inverse_factor(energy), round_row, 1)
-    return levels.reshape(weight.shape), scales
+    return Feedback(energy).round_rows(rows, round_row).reshape(weight.shape), scales
 
 
 def as_int8(weight: Tensor, energy: Tensor | None = None) -> Int8Weight:
@@ -65,7 +64,7 @@ class Int8Quantizer(Quantizer):
     """The quantizer of q8."""
 
     label = "8 bits"
-    sensitivity_seconds = 20
+    sensitivity_seconds = QUICK_SENSITIVITY_SECONDS
 
     def plan(self, sensitivities: dict[str, Sensitivity]) -> None:
         self.sensitive = most_sensitive(sensitivities, CAREFUL_SHARE)

@@ -43,6 +43,7 @@ export class Model {
     const { features, encoder, head } = model;
     Object.assign(this, { ort, sessions, head, rate: features.sample_rate });
     this.frameSeconds = (features.hop_samples * encoder.subsampling_factor) / this.rate;
+    this.prompt = model.prompt?.languages[model.prompt.default];
     this.leadSeconds = features.leading_silence_seconds;
     this.spellings = pieces.map(pieceBytes);
     for (const id of specialIds) if (pieces[id] !== "<unk>") this.spellings[id] = new Uint8Array();
@@ -54,7 +55,9 @@ export class Model {
       waveforms: new this.ort.Tensor(samples.slice(), [1, samples.length]),
       waveform_lengths: this.#integer(samples.length, [1]),
     });
-    const output = await this.sessions.encoder.run(features);
+    const prompt =
+      this.prompt === undefined ? {} : { prompt_index: this.#integer(this.prompt, [1]) };
+    const output = await this.sessions.encoder.run({ ...features, ...prompt });
     const { data, dims } = output.logits ?? output.encoder_outputs;
     const frames = Array.from({ length: Number(output.encoder_lengths.data[0]) }, (_, index) =>
       data.slice(index * dims[2], (index + 1) * dims[2]),
@@ -80,7 +83,8 @@ export class Model {
     const { blank_id: blank, lstm_layers: layers, lstm_width: width } = this.head;
     const zeros = new this.ort.Tensor(new Float32Array(layers * width), [layers, 1, width]);
     const emissions = [];
-    let state = { input_ids: this.#integer(blank, [1, 1]), state_h: zeros, state_c: zeros };
+    const fresh = { input_ids: this.#integer(blank, [1, 1]), state_h: zeros, state_c: zeros };
+    let state = fresh;
     for (let frame = 0, symbols = 0; frame < frames.length; ) {
       const encoded = new this.ort.Tensor(frames[frame], [1, 1, frames[frame].length]);
       const step = await this.sessions.decoder_joint.run({ ...state, encoder_outputs: encoded });
@@ -92,6 +96,7 @@ export class Model {
         const last = this.#integer(token, [1, 1]);
         state = { input_ids: last, state_h: step.state_h_out, state_c: step.state_c_out };
       }
+      if (this.head.ending_ids?.includes(token)) state = fresh;
       symbols += 1;
       if (duration || token === blank || symbols >= this.head.max_symbols) {
         frame += duration || 1;

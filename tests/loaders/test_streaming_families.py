@@ -1,0 +1,135 @@
+"""Nemotron and the end-of-utterance model, on stand-ins that their own libraries build."""
+
+import json
+import shutil
+from difflib import SequenceMatcher
+
+import numpy as np
+import pytest
+import torch
+from nemo.collections.asr.models import ASRModel
+from support import models
+from support.running import cli, letters, source_letters
+from support.runtimes import in_sherpa_online
+
+import asrport
+from asrport.errors import GateError, OptionError
+from asrport.export import folding
+from asrport.speech.sets import built_in
+
+SAMPLES = models.short_clips()[0].read(16000)
+
+
+@pytest.fixture(scope="module")
+def prompted(once, nemo_source, export):
+    options = {"streaming": True, "context": (70, 6), "variants": "all", "layout": "sherpa-onnx"}
+    return once("stream-prompted", lambda out: export(nemo_source("prompted"), out, **options))
+
+
+@pytest.fixture(scope="module")
+def nemotron(once):
+    return lambda prompts: once(
+        f"nemotron-{prompts}", lambda out: models.save_nemotron(out, prompts and models.LANGUAGES)
+    )
+
+
+@pytest.mark.parametrize(
+    ("prompts", "options"),
+    [
+        (True, {}),
+        (True, {"streaming": True, "context": (56, 3)}),
+        (False, {"streaming": True, "context": (56, 0)}),
+    ],
+    ids=str,
+)
+def test_transformers_nemotron_gives_its_own_tokens(nemotron, export, tmp_path, prompts, options):
+    made = export(nemotron(prompts), tmp_path / "out", **options)
+    report, tokens = made.manifest.validation, set(source_letters(made.folder))
+    assert (made.manifest.status, report.variants["fp32"].exact, len(tokens) > 5) == (
+        "passed",
+        4,
+        True,
+    )
+    heard = cli("transcribe", made.folder, made.folder / "fixture/audio.flac", "--variant", "fp32")
+    assert letters(heard.stdout)[:20] == source_letters(made.folder)[:20]
+    assert asrport.inspect_source(nemotron(prompts)).contexts == ((56, 13), (56, 3), (56, 0))
+
+
+@torch.no_grad()
+@pytest.mark.parametrize(("asked", "name"), [(None, "auto"), ("ja", "ja-JP"), ("DE_at", "de")])
+def test_a_language_is_nemos_own_prompt(prompted, nemo_source, asked, name):
+    model = ASRModel.restore_from(nemo_source("prompted")).eval()
+    model.encoder.set_default_att_context_size([70, 6])
+    frames, lengths = model(
+        input_signal=torch.from_numpy(SAMPLES)[None],
+        input_signal_length=torch.tensor([len(SAMPLES)]),
+        prompt_indices=torch.tensor([models.LANGUAGES[name]]),
+    )
+    expected = model.decoding.rnnt_decoder_predictions_tensor(frames, lengths)[0].text
+    recognizer = asrport.Recognizer(prompted, "fp32")
+    heard = recognizer.transcribe(SAMPLES, language=asked).text
+    assert letters(heard) == letters(expected.replace("<fa-IR>", "")) != ""
+    assert heard != recognizer.transcribe(SAMPLES, language="en").text
+
+
+def test_an_unknown_language_is_refused_with_the_list(prompted, nemo_source, source, tmp_path):
+    with pytest.raises(OptionError, match=r"'fr'\. It has: auto, de, en-GB, en-US, ja-JP"):
+        asrport.Recognizer(prompted).stream(language="fr")
+    with pytest.raises(OptionError, match="takes no language prompt"):
+        asrport.export_model(source("tdt"), tmp_path / "out", language="en")
+    with pytest.raises(OptionError, match="language prompt"):
+        asrport.export_model(nemo_source("prompted"), tmp_path / "out", layout="sherpa-onnx")
+
+
+def test_validation_notices_a_wrong_prompt_that_is_not_the_default(
+    nemotron, export, tmp_path, monkeypatch
+):
+    def swapped(spec, read):
+        folded = folding._head(spec, read)
+        return folded | {"prompts.weight": folded["prompts.weight"][[1, 0, *range(2, 8)]]}
+
+    monkeypatch.setitem(folding._PARTS, "head", swapped)
+    shutil.copy(models.short_clips()[0].path, tmp_path / "a.opus")
+    row = json.dumps({"audio_filepath": "a.opus", "lang": "en"})
+    (tmp_path / "clips.jsonl").write_text(f"{row}\n{row}\n")
+    with pytest.raises(GateError, match="fp32"):
+        export(nemotron(True), tmp_path / "out", variants="fp32", clips=tmp_path / "clips.jsonl")
+
+
+def test_sherpa_onnx_passes_the_language_on(prompted):
+    """Its own front end changes some of a random model's tokens, so texts are only near."""
+    recognize, ours = in_sherpa_online(prompted, "rnnt"), asrport.Recognizer(prompted, "fp32")
+    padded, names = np.pad(SAMPLES, (0, 32000)), ["auto", "de", "ja-JP"]
+    texts = {name: letters(ours.transcribe(padded, language=name).text) for name in names}
+    for name in names:
+        theirs = letters(recognize(SAMPLES, None if name == "auto" else name).text)
+        likeness = {n: SequenceMatcher(None, theirs, t, False).ratio() for n, t in texts.items()}
+        assert max(likeness, key=likeness.get) == name
+
+
+def test_a_stream_reports_each_end_and_goes_on_afresh(nemo_source, export, tmp_path):
+    model = ASRModel.restore_from(nemo_source("ending"))
+    model.joint.joint_net[-1].bias.data[1:3] += 1.5
+    model.save_to(str(tmp_path / "eou.nemo"))
+    options = {"streaming": True, "context": (70, 1), "variants": "fp32"}
+    recognizer = asrport.Recognizer(
+        export(tmp_path / "eou.nemo", tmp_path / "out", **options).folder
+    )
+    decoder, fresh_after = recognizer.engine.head.open_decoder(recognizer.engine.graphs), set()
+    samples = built_in("validation").clips[20].read(16000)[:200_000]
+    encoded = recognizer.engine.encode(*recognizer.front_end(samples))
+    while decoder.frame < len(encoded):
+        decoder.take(token := int(decoder.look(encoded[decoder.frame]).argmax()))
+        if token != decoder.blank_id and not decoder.state["hidden"].any():
+            fresh_after.add(token)
+    assert fresh_after == {1, 2}
+
+    stream, words, events = recognizer.stream(), [], []
+    for block in np.array_split(samples, 100):
+        words += stream.feed(block)
+        events += stream.take_events()
+    words, events = words + stream.finish(), events + stream.take_events()
+    kinds = {1: "end_of_utterance", 2: "end_of_backchannel"}
+    assert [e.kind for e in events] == [kinds[e.token] for e in decoder.pending if e.token in kinds]
+    assert words[-1].start > events[0].seconds
+    assert "EO" not in "".join(word.text for word in words)
