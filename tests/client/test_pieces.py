@@ -112,6 +112,6 @@ class SkippingListener(Listener):
 
 def test_voice_without_words_is_heard_again_and_silence_is_not():
     listener, speech = SkippingListener(*[None] * 4, 10**6), models.short_clips()[0].read(16000)
-    assert texts(listener.hear(Piece(speech, 16000))) == ["1", "3"]
+    assert texts(listener.hear(Piece(speech, 16000))) == ["1", "3", "5"]
     quiet = np.random.default_rng(0).normal(0, 1e-3, 48_000).astype(np.float32)
     assert texts(listener.hear(Piece(np.concatenate([speech[:32_000], quiet]), 0))) == ["0"]

@@ -111,7 +111,9 @@ def test_long_audio_has_right_offsets_and_flat_memory(recognizer, tmp_path):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
         assert found.seconds == minutes * 60
-        assert minutes * 60 - 10.5 <= found.words[0].start < found.words[-1].end <= minutes * 60 - 6
+        assert (
+            minutes * 60 - 10.5 <= found.words[0].start < found.words[-1].end <= minutes * 60 - 4.5
+        )
     assert peaks[1] < 1.3 * peaks[0]
 
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections import Counter
 from difflib import SequenceMatcher
 
 import numpy as np
@@ -109,7 +110,15 @@ def test_sherpa_onnx_passes_the_language_on(prompted):
 
 def test_a_stream_reports_each_end_and_goes_on_afresh(nemo_source, export, tmp_path):
     model = ASRModel.restore_from(nemo_source("ending"))
-    model.joint.joint_net[-1].bias.data[1:3] += 1.5
+    # The two endings take the places of the model's two favourite tokens.
+    frames = model(
+        input_signal=torch.from_numpy(SAMPLES)[None],
+        input_signal_length=torch.tensor([len(SAMPLES)]),
+    )
+    spoken = model.decoding.rnnt_decoder_predictions_tensor(*frames)[0].y_sequence.tolist()
+    favourites = [token for token, _ in Counter(spoken).most_common(2)]
+    for tensor in model.joint.joint_net[-1].parameters():
+        tensor.data[[1, 2, *favourites]] = tensor.data[[*favourites, 1, 2]]
     model.save_to(str(tmp_path / "eou.nemo"))
     options = {"streaming": True, "context": (70, 1), "variants": "fp32"}
     recognizer = asrport.Recognizer(
@@ -131,5 +140,5 @@ def test_a_stream_reports_each_end_and_goes_on_afresh(nemo_source, export, tmp_p
     words, events = words + stream.finish(), events + stream.take_events()
     kinds = {1: "end_of_utterance", 2: "end_of_backchannel"}
     assert [e.kind for e in events] == [kinds[e.token] for e in decoder.pending if e.token in kinds]
-    assert words[-1].start > events[0].seconds
+    assert words[-1].start > events[0].seconds, events
     assert "EO" not in "".join(word.text for word in words)

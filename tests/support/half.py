@@ -1,4 +1,4 @@
-"""Real half arithmetic without a GPU: onnxruntime's WebGPU provider on Mesa's lavapipe, 26 or later.
+"""Real half arithmetic without a GPU: onnxruntime's WebGPU provider on lavapipe 26 or later.
 
     VK_ICD_FILENAMES=<lavapipe's json> python tests/support/half.py BUNDLE VARIANT...
 

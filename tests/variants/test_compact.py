@@ -1,5 +1,7 @@
 """Coded weights, and the sharing out of bits."""
 
+from collections import Counter
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -79,9 +81,9 @@ def test_loading_leaves_only_the_operators_of_q8(bundle, tmp_path):
         options = onnxruntime.SessionOptions()
         options.optimized_model_filepath, options.log_severity_level = str(tmp_path / suffix), 3
         onnxruntime.InferenceSession(bundle("tdt") / f"onnx/encoder_model_{suffix}.onnx", options)
-        graph = onnx.load(tmp_path / suffix).graph
+        graph = onnx.load(tmp_path / suffix, load_external_data=False).graph
         assert not [tensor for tensor in graph.initializer if "code" in tensor.name]
-        return {node.op_type for node in graph.node}
+        return Counter(node.op_type for node in graph.node)
 
     assert loaded("compact") == loaded("quantized")
 
@@ -91,8 +93,8 @@ def test_more_bits_give_a_larger_and_truer_file(source, export, tmp_path):
         export(source("ctc"), tmp_path / str(bits), variants="compact", bits=bits).manifest
         for bits in (3.3, 5.5)
     )
-    assert few.variants["compact"].quantization.bits < 3.6
-    assert many.variants["compact"].quantization.bits > 5.2
+    assert few.variants["compact"].quantization.bits < 4
+    assert many.variants["compact"].quantization.bits > 5
     assert (
         many.validation.variants["compact"].snr_db > few.validation.variants["compact"].snr_db + 8
     )

@@ -3,6 +3,7 @@
 import io
 import re
 import struct
+import warnings
 from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import IO, Any
@@ -28,27 +29,31 @@ _SIGNATURE = re.compile(
     rb"(?s)RIFF|RF64|riff|fLaC|OggS|ID3[\x02-\x04]\0|FORM|caff|\.snd|#!AMR|FLV\x01|wvpk|NIST_"
     rb"|....ftyp|\x1a\x45\xdf\xa3|\x30\x26\xb2\x75|\0\0\x01\xba|(?:G.{187}){4}"
 )
+# MP2, MP3 and AAC frames have no signature but these bits, which a sample can have too.
+_MPEG_FRAME = re.compile(rb"\xff[\xe2\xe3\xf0-\xf5\xf8-\xfd]")
 _TAGS = (b"ID3", b"TAG", b"APETAGEX")
 # Timestamps wobble by less than this. A larger jump than the second is a new clock, not a gap.
 MIN_GAP_SECONDS, MAX_GAP_SECONDS = 0.1, 3600
 MAX_MISSING_SECONDS = 0.5
 # A lossy decoder needs some audio before the first sample that is wanted.
 WARM_UP_SECONDS = 1.0
+# A pipe's format is not known in advance, so it is always given the option that a WAV needs.
+warnings.filterwarnings("ignore", "The demuxer did not use these options: .'ignore_length")
 
 
 def _opened(file: IO[bytes], **options: str) -> Any:
     options |= {"format_whitelist": FORMATS}
-    return av.open(file, "r", container_options=options, buffer_size=HEAD_BYTES * 4)
+    size = 1 << 16 if file.seekable() else HEAD_BYTES  # a pipe may be live
+    return av.open(file, "r", container_options=options, buffer_size=size)
 
 
 def is_encoded(head: bytes) -> bool:
     """Whether a stream's first bytes are those of a media file, and not raw samples."""
-    if _SIGNATURE.match(head) or not head.startswith(b"\xff"):
+    if not _MPEG_FRAME.match(head):
         return bool(_SIGNATURE.match(head))
-    try:  # bare MPEG frames have no signature but 11 set bits, which a sample can have too
+    try:
         with _opened(io.BytesIO(head)) as container:
-            packets = list(islice(container.demux(), 3))
-            return packets[0].pos == 0 and all(packet.decode() for packet in packets)
+            return len(list(islice(container.decode(audio=0), 2))) == 2
     except av.FFmpegError, IndexError:
         return False
 
@@ -106,7 +111,7 @@ def _timed_frames(container: Any, track: Any) -> Iterator[tuple[Any, float | Non
             if excess > MIN_GAP_SECONDS and (not frames or packet.size > HEAD_BYTES // 2):
                 lost += excess
             elif frames:
-                seconds_per_byte = 8 / (track.bit_rate or 8 * packet.size / seconds)
+                seconds_per_byte = 8 / (track.cctx.bit_rate or 8 * packet.size / seconds)
         for frame in frames:
             yield frame, None if frame.time is None else frame.time + lost
 

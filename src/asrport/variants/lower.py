@@ -58,12 +58,12 @@ def _replace_product(editor: WeightEditor, weight: ir.Value, encoded: WeightForm
     (matmul,) = weight.consumers()
     rows, replaced = matmul.inputs[0], matmul.outputs[0]
     assert rows is not None and rows.dtype is not None and weight.shape is not None
-    inputs, outputs = weight.shape.numpy()
+    (inputs, outputs), dtype = weight.shape.numpy(), rows.dtype.numpy()
     if encoded.centre is not None:
         rows = editor.op("Sub", rows, editor.weight(f"{name}.centre", encoded.centre))
     if encoded.rotation is not None:
         runs = editor.op("Reshape", rows, editor.constant([-1, len(encoded.rotation)]))
-        mixed = editor.op("MatMul", runs, editor.constant(encoded.rotation, rows.dtype.numpy()))
+        mixed = editor.op("MatMul", runs, editor.constant(encoded.rotation, dtype))
         rows = editor.op("Reshape", mixed, editor.constant([-1, inputs]))
     bias = editor.arrays.get(f"{name}.bias")
     addition = None if bias is None else replaced.consumers()[0]

@@ -17,11 +17,13 @@ PLAIN = 1
 LEVELS, LEVELS_PER_CODE = 5, 6
 
 
-def _expanded(editor: WeightEditor, name: str, codes: Array, table: ir.Value) -> ir.Value:
+def _expanded(editor: WeightEditor, product: Product, codes: ir.Value, table: ir.Value) -> ir.Value:
     """int8 [rows, tuples * length], from codes [rows, tuples] and a table [codes, length]."""
-    indices = editor.cast(in_its_turn(editor, editor.weight(name, codes)), ir.DataType.INT32)
-    tuples = editor.op("Gather", table, indices)
-    return editor.op("Reshape", tuples, editor.constant([len(codes), -1]))
+    # The position table must be a constant from the first pass on, or it is optimised less well.
+    if product.bias is not None:
+        codes = in_its_turn(editor, codes)
+    tuples = editor.op("Gather", table, editor.cast(codes, ir.DataType.INT32))
+    return editor.op("Reshape", tuples, editor.constant([product.inputs, -1]))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +51,8 @@ class CodedWeight(IntegerWeight):
             else:
                 taken, codes = np.hsplit(codes, [columns // length])
                 table = editor.weight(f"codebooks.{length}", codebook(length))
-                pieces.append(_expanded(editor, f"{product.name}.{index}.codes", taken, table))
+                stored = editor.weight(f"{product.name}.{index}.codes", taken)
+                pieces.append(_expanded(editor, product, stored, table))
         return editor.op("Concat", *pieces, axis=1) if pieces[1:] else pieces[0]
 
 
@@ -77,7 +80,7 @@ class FiveLevelWeight(IntegerWeight):
         digits = np.arange(LEVELS**LEVELS_PER_CODE)[:, None] // places % LEVELS
         levels = np.array([-127, -self.small, 0, self.small, 127], np.int8)
         table = editor.weight(f"codebooks.levels_{self.small}", levels[digits])
-        weight = _expanded(editor, f"{name}.codes", self.codes, table)
+        weight = _expanded(editor, product, editor.weight(f"{name}.codes", self.codes), table)
         weight = op("Slice", weight, constant([0]), constant([product.outputs]), constant([1]))
         # The table's ±127 is cut down to each column's own large level.
         weight = op("Min", weight, editor.weight(f"{name}.highest", self.large))
