@@ -11,16 +11,20 @@ from support.running import python
 
 ROOT = Path(__file__).parents[1]
 # In the order in which one page uses what another made.
-PAGES = "exporting recipes validation bundles variants publishing transcribing runtimes python"
+PAGES = "variants shipping browser transcribing publishing exporting recipes validation bundles"
+PAGES += " runtimes streaming python"
 # One process for all of them, since importing torch and NeMo takes longer than a tiny export.
 RUN_ALL = """
 import json, shlex, subprocess, sys
 from asrport.cli import main
+from asrport.use.demo import DemoServer
+DemoServer.serve_forever = lambda server: None
 for language, code in json.load(sys.stdin):
     print(code, file=sys.stderr)
     if language == "python":
         exec(code, {})
-    for program, *arguments in map(shlex.split, code.splitlines() if language == "sh" else ()):
+    for line in code.splitlines() if language == "sh" else ():
+        program, *arguments = shlex.split(line, comments=True)
         if program == "asrport":
             main(arguments, standalone_mode=False)
         else:
@@ -38,6 +42,7 @@ def test_the_manuals_examples_run(hub, source, streaming_nemo, clips, tmp_path):
         shutil.copy(streaming_nemo, tmp_path / name)
     shutil.copytree(clips, tmp_path / "my_clips")
     soundfile.write(tmp_path / "talk.mp3", models.short_clips()[0].read(16000), 16000)
+    (tmp_path / "names.txt").write_text("Parcel\n")
     examples = [block for name in PAGES.split() for block in blocks(ROOT / f"docs/{name}.md")]
     examples += [b for b in blocks(ROOT / "README.md") if not b[1].startswith("python3 -m venv")]
     (recipe,) = (code for language, code in examples if language == "toml")
@@ -46,12 +51,14 @@ def test_the_manuals_examples_run(hub, source, streaming_nemo, clips, tmp_path):
     environment = hub.environment | {"XDG_CACHE_HOME": str(tmp_path / "cache")}
     output = python("-c", RUN_ALL, input=json.dumps(examples), cwd=tmp_path, env=environment).stdout
     made = {path.parent.name for path in tmp_path.glob("out/*/export_manifest.json")}
-    assert made == {"parakeet", "my_finetune", "my-model", "sherpa", "streaming", "api"}
-    assert all(text in output for text in ("Real-time factor", "Pushed", "intact", "WEBVTT"))
+    assert made == {"parakeet", "mine", "my_finetune", "my-model", "sherpa", "streaming", "api"}
+    printed = ("Real-time factor", "Pushed", "intact", "WEBVTT", "Word errors", "Open http")
+    assert all(text in output for text in printed)
 
 
 def test_every_link_leads_somewhere():
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        assert page.stem in (*PAGES.split(), "README") or not blocks(page)
         for path, anchor in re.findall(r"]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
             headings = re.findall(
                 r"(?m)^#+ (.*)", (page.parent / (path or page.name)).read_text("utf-8")

@@ -1,6 +1,7 @@
 """Headless Chromium on a bundle that is served from loopback."""
 
 import functools
+import os
 import re
 import shutil
 import subprocess
@@ -59,6 +60,7 @@ def page_on(folder, runtime_of="", is_demo=False, flags=FLAGS):
             profile,
             executable_path=shutil.which("chromium"),
             args=flags.split(),
+            env={name: value for name, value in os.environ.items() if name != "VK_ICD_FILENAMES"},
             base_url=f"http://127.0.0.1:{server.server_port}",
         )
         context.set_default_timeout(180_000)

@@ -1,10 +1,12 @@
 """The quantizers."""
 
 import math
+import os
 import platform
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -14,7 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from onnx import numpy_helper
 from support import models
-from support.running import run_graph
+from support.running import python, run_graph
 
 from asrport.artifacts.manifest import read_manifest
 from asrport.validate.metrics import snr_db
@@ -171,3 +173,13 @@ def test_biases_that_are_all_zero_can_be_quantized(export, tmp_path, kind):
     report = export(source, tmp_path / "out", variants="q8,q4").manifest.validation
     assert report.variants["q8"].snr_db > 27
     assert report.variants["q4"].snr_db > 18
+
+
+@pytest.mark.skipif("VK_ICD_FILENAMES" not in os.environ, reason="needs lavapipe")
+def test_half_variants_hold_in_real_half_arithmetic(bundle):
+    printed = python(
+        Path(models.__file__).with_name("half.py"), bundle("tdt"), "fp16", "q4f16"
+    ).stdout
+    fp16, q4f16 = (float(line.split()[1]) for line in printed.splitlines())
+    assert 45 < fp16 < read_manifest(bundle("tdt")).validation.variants["fp16"].snr_db
+    assert q4f16 > 20
