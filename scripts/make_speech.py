@@ -77,7 +77,7 @@ def takes(name: str, scripts: dict[str, list[str]]) -> Iterator[tuple[str, str, 
     for language, texts in scripts.items():
         for text in texts:
             yield language, text, next(voices) if language == "en" else "espeak"
-            if name == "calibration":
+            if name == "calibration" and language != "en":
                 yield language, text, next(voices)
 
 

@@ -18,7 +18,9 @@ RUN_ALL = """
 import json, shlex, subprocess, sys
 from asrport.cli import main
 from asrport.use.demo import DemoServer
+from asrport.speech import folders, sets
 DemoServer.serve_forever = lambda server: None
+sets.read_clips = lambda path: folders.read_clips(path)[:6]  # enough for a tiny model
 for language, code in json.load(sys.stdin):
     print(code, file=sys.stderr)
     if language == "python":

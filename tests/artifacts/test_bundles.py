@@ -137,7 +137,7 @@ def test_a_bundle_of_every_version_still_opens(tmp_path, version):
         "fixture"
     ]
     heard = asrport.Recognizer(tmp_path, "fp32").transcribe(tmp_path / "fixture/audio.flac")
-    assert letters(heard.text)[:20] == letters(expected["pytorch"]["text"])[:20] != ""
+    assert heard.text[:40] == expected["pytorch"]["text"][:40] != ""
     assert asrport.push_bundle(tmp_path, "me/model", dry_run=True).uploaded
     assert manifest.validation.variants["fp32"].gates["snr_db"].limit == 80
     assert "any runtime" in pages.card(manifest).decode()

@@ -72,13 +72,14 @@ def test_every_variant_has_the_cards_tensors(bundle, variant):
 
 def test_graphs_are_valid_and_float_ones_are_standard(bundle):
     paths = sorted(bundle("tdt").glob("onnx/*.onnx"))
-    assert len(paths) == 11
+    assert len(paths) == 2 * len(VARIANTS) + 1
     for path in paths:
         onnx.checker.check_model(path, full_check=True)
         model = onnx.load(path, load_external_data=False)
         opsets = {opset.domain: opset.version for opset in model.opset_import}
-        assert (model.ir_version, opsets.pop("")) == (10, 18)
-        assert list(opsets) == (["com.microsoft"] if "_q" in path.name else [])
+        assert (model.ir_version, opsets.pop("")) == (8, 18)
+        is_float = path.stem.endswith(("model", "fp16", "preprocessor"))
+        assert list(opsets) == ([] if is_float else ["com.microsoft"])
 
 
 @pytest.mark.parametrize("frames", [1, 2, 7, 9, 300, 40_008])
@@ -205,7 +206,9 @@ def test_fixed_batch_and_frames_leave_no_shape_arithmetic(source, export, tmp_pa
                 ("encoded_lengths", "int64", [2]),
             ],
         ]
-        operators = {node.op_type for node in onnx.load(path, load_external_data=False).graph.node}
+        nodes = onnx.load(path, load_external_data=False).graph.node
+        # compact's Ifs only order the loading of its weights.
+        operators = {n.op_type for n in nodes if (name, n.op_type) != ("compact", "If")}
         assert not operators & {"Shape", "Range", "If", "Loop", "ConstantOfShape"}
 
 

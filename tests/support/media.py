@@ -1,5 +1,7 @@
 """Writes media files."""
 
+import warnings
+
 import av
 import soxr
 
@@ -20,7 +22,10 @@ def encoded(path, samples, rate=16000, codec="libmp3lame", container=None, **opt
     frame = av.AudioFrame.from_ndarray(soxr.resample(samples, 16000, rate)[None], "fltp", "mono")
     frame.sample_rate, frame.pts = rate, 0
     layout = "stereo" if codec == "vorbis" else "mono"  # all that FFmpeg's own encoder has
-    with av.open(path, "w", container_options=container) as file:
+    with (
+        warnings.catch_warnings(action="ignore"),  # of options that only some formats have
+        av.open(path, "w", container_options=container) as file,
+    ):
         stream = file.add_stream(
             codec, rate=rate, layout=layout, options=options | {"strict": "-2"}
         )

@@ -187,7 +187,7 @@ def _balance_heads(model):
     projection.bias -= model.encoder.pre_encode(features.mT, lengths)[0][0].mean(0)
     hidden = model.encoder(audio_signal=features, length=lengths)[0][0].T
     if hasattr(model, "prompt_kernel"):
-        model.prompt_kernel[0].weight[:, -8:] *= 2
+        model.prompt_kernel[2].weight *= 8
         model.set_inference_prompt("auto")
         hidden = model._apply_prompt_to_encoded(hidden.T[None])[0].T
     for decoder in (model.decoder, getattr(model, "ctc_decoder", None)):

@@ -27,9 +27,12 @@ def edit_graph(path, change):
 
 
 def swap_layers(graph):
+    """Each tensor changes places with the other layer's, if that is stored in the same form."""
+    shapes = {tensor.name: list(tensor.dims) for tensor in graph.initializer}
     for tensor in graph.initializer:
         if tensor.name.startswith(("layers.0.", "layers.1.")):
-            tensor.name = f"layers.{1 - int(tensor.name[7])}{tensor.name[8:]}"
+            other = f"layers.{1 - int(tensor.name[7])}{tensor.name[8:]}"
+            tensor.name = other if shapes.get(other) == shapes[tensor.name] else tensor.name
 
 
 def zero_frames(kept):

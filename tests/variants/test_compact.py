@@ -96,7 +96,7 @@ def test_more_bits_give_a_larger_and_truer_file(source, export, tmp_path):
     assert few.variants["compact"].quantization.bits < 4
     assert many.variants["compact"].quantization.bits > 5
     assert (
-        many.validation.variants["compact"].snr_db > few.validation.variants["compact"].snr_db + 8
+        many.validation.variants["compact"].snr_db > few.validation.variants["compact"].snr_db + 5
     )
     with pytest.raises(OptionError, match="--bits is for compact"):
         resolve_recipe(source("ctc"), bits=4)

@@ -20,6 +20,8 @@ from asrport.contract.weights import Array
 MIN_VOICE_SECONDS = 0.09
 # A stretch without words is heard again if it is this long, and has this much voice.
 GAP_SECONDS, GAP_VOICE_SECONDS = 1.0, 0.45
+# Below this, on average, what is then heard is a guess, as at a laugh or a cough.
+MIN_CONFIDENCE = 0.5
 # Voice that is this near a word belongs to it.
 WORD_EDGE_SECONDS = 0.15
 # Faint noise on both sides makes a cutting sound like a whole utterance. Each is tried in turn, as
@@ -63,7 +65,9 @@ class Listener:
                 continue
             inner = self._between(piece, start + WORD_EDGE_SECONDS, stop - WORD_EDGE_SECONDS)
             if has_voice(inner.samples, self.rate, GAP_VOICE_SECONDS):
-                words += self._hear_all(self._between(piece, start, stop), depth - 1)
+                found = self._hear_all(self._between(piece, start, stop), depth - 1)
+                if found and np.mean([word.confidence for word in found]) >= MIN_CONFIDENCE:
+                    words += found
         return sorted(words, key=lambda word: word.start)
 
     def _between(self, piece: Piece, start: float, stop: float) -> Piece:
