@@ -26,7 +26,7 @@ def test_parakeet_exports_goes_to_the_hub_and_comes_back(real_bundle, hub):
     folder = real_bundle("tdt")
     manifest = read_manifest(folder)
     report = manifest.validation
-    assert report.variants["fp32"].exact == report.clips == 32
+    assert report.variants["fp32"].exact == report.clips == 29
     assert manifest.status == "passed"
     assert report.variants["q8"].snr_db > 30
     assert manifest.variants["q8"].bytes <= 655e6

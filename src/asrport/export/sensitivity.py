@@ -16,6 +16,10 @@ from asrport.export.measuring import empty_modules, fast_products, load_part, th
 from asrport.network.encoder import Layer
 from asrport.network.layers import Projection
 
+# A frame's gradient is cut to this many times the median. Where the model wavers between two
+# outputs it is huge, but real noise can do no more than tip it, and such frames would decide all.
+GRADIENT_CAP = 1.5
+
 
 def _back_through(
     layer: Layer, shared: tuple[Tensor, ...], rows: Tensor, gradient: Tensor
@@ -33,6 +37,8 @@ def _back_through(
     for hook in hooks:
         hook.remove()
     results = [seen[product][1] for product in products.values()]
+    norms = gradient.norm(dim=1, keepdim=True).clamp(min=1e-30)
+    gradient = gradient * (GRADIENT_CAP * norms.median() / norms).clamp(max=1)
     gradient, *at_results = torch.autograd.grad(output, [rows, *results], gradient)
     harms = {
         name: at_result.float().square().sum(0) * (seen[product][0] @ product.weight.square())
