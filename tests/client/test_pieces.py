@@ -62,7 +62,7 @@ def test_cuts_fall_in_pauses_and_only_other_cuts_overlap():
 def test_a_long_silence_is_a_piece_of_its_own():
     speech = np.random.default_rng(0).standard_normal(15_000)
     speech[4000:10_000] *= 0.01
-    assert [piece.stop for piece in split_at_pauses([speech], RATE, 20_000)] == [4400, 9600, 15_000]
+    assert [piece.stop for piece in split_at_pauses([speech], RATE, 20_000)] == [4360, 9640, 15_000]
 
 
 @given(st.floats(5, 25), st.floats(-0.2, 0.2))
@@ -104,9 +104,9 @@ class SkippingListener(Listener):
 
     rate = 16000
 
-    def _decode(self, piece, padding_seconds, level):
+    def _decode(self, piece, framing):
         start, stop = piece.start / self.rate, piece.stop / self.rate
-        is_heard = padding_seconds or stop - start > 3
+        is_heard = framing.padding or stop - start > 3
         return [Word(f"{start:.0f}", start, min(start + 2, stop), 1)] if is_heard else []
 
 

@@ -14,7 +14,7 @@ from asrport.client.graphs import Engine
 from asrport.client.search import Guide
 from asrport.client.segments import Piece
 from asrport.client.text import Speller, Word
-from asrport.client.voice import has_voice
+from asrport.client.voice import CLEAR_VOICE, FAINT_VOICE, voice_strength
 from asrport.contract.weights import Array
 
 MIN_VOICE_SECONDS = 0.09
@@ -24,10 +24,26 @@ GAP_SECONDS, GAP_VOICE_SECONDS = 1.0, 0.45
 MIN_CONFIDENCE = 0.5
 # Voice that is this near a word belongs to it.
 WORD_EDGE_SECONDS = 0.15
-# Faint noise on both sides makes a cutting sound like a whole utterance. Each is tried in turn, as
-# (seconds, share of the audio's level).
-PADDINGS = ((0.0, 0.0), (0.5, 0.01), (1.0, 0.1))
+# Where the voice is faint, words count only if the model is this sure of them.
+FAINT_VOICE_CONFIDENCE = 0.7
 MAX_DEPTH = 2
+
+
+@dataclass(frozen=True)
+class Framing:
+    """Seconds of noise on both sides, its share of the audio's level, and seconds to skip."""
+
+    padding: float = 0.0
+    level: float = 0.0
+    skipped: float = 0.0
+
+
+# Tried in turn. They make a cutting sound like a whole utterance, which the model does not skip.
+FRAMINGS = (Framing(), Framing(1.0, 0.1), Framing(0.3), Framing(0.5, 0.1, skipped=0.25))
+
+
+def _confidence(words: list[Word]) -> float:
+    return sum(word.confidence for word in words) / max(len(words), 1)
 
 
 @dataclass(frozen=True)
@@ -47,14 +63,18 @@ class Listener:
 
     def hear(self, piece: Piece) -> list[Word]:
         """Its words, timed from the start of the recording."""
-        return self._hear_all(piece, MAX_DEPTH) if self.has_voice(piece) else []
+        strength = voice_strength(piece.samples, self.rate, MIN_VOICE_SECONDS)
+        if strength >= CLEAR_VOICE:
+            return self._hear_all(piece, MAX_DEPTH)
+        words = self._decode(piece, Framing()) if strength >= FAINT_VOICE else []
+        return words if _confidence(words) >= FAINT_VOICE_CONFIDENCE else []
 
     def has_voice(self, piece: Piece) -> bool:
         """Whether it has enough voice for the shortest word."""
-        return has_voice(piece.samples, self.rate, MIN_VOICE_SECONDS)
+        return voice_strength(piece.samples, self.rate, MIN_VOICE_SECONDS) >= FAINT_VOICE
 
     def _hear_all(self, piece: Piece, depth: int) -> list[Word]:
-        attempts = (self._decode(piece, *padding) for padding in PADDINGS)
+        attempts = (self._decode(piece, framing) for framing in FRAMINGS)
         words = next(filter(None, attempts), [])
         if not words or not depth:
             return words
@@ -64,9 +84,9 @@ class Listener:
             if stop - start < GAP_SECONDS:
                 continue
             inner = self._between(piece, start + WORD_EDGE_SECONDS, stop - WORD_EDGE_SECONDS)
-            if has_voice(inner.samples, self.rate, GAP_VOICE_SECONDS):
+            if voice_strength(inner.samples, self.rate, GAP_VOICE_SECONDS) >= FAINT_VOICE:
                 found = self._hear_all(self._between(piece, start, stop), depth - 1)
-                if found and np.mean([word.confidence for word in found]) >= MIN_CONFIDENCE:
+                if _confidence(found) >= MIN_CONFIDENCE:
                     words += found
         return sorted(words, key=lambda word: word.start)
 
@@ -74,11 +94,13 @@ class Listener:
         first, last = (max(0, round(time * self.rate) - piece.start) for time in (start, stop))
         return Piece(piece.samples[first:last], piece.start + first)
 
-    def _decode(self, piece: Piece, padding_seconds: float, level: float) -> list[Word]:
+    def _decode(self, piece: Piece, framing: Framing) -> list[Word]:
+        skipped = min(round(framing.skipped * self.rate), len(piece.samples) // 4)
+        piece = Piece(piece.samples[skipped:], piece.start + skipped)
         samples: Array = piece.samples
-        lead = min(round(padding_seconds * self.rate), (self.longest - len(samples)) // 2)
-        if padding_seconds:
-            noise = np.random.default_rng(0).normal(0, level * samples.std(), (2, lead))
+        lead = min(round(framing.padding * self.rate), (self.longest - len(samples)) // 2)
+        if lead:
+            noise = np.random.default_rng(0).normal(0, framing.level * samples.std(), (2, lead))
             samples = np.concatenate([noise[0], samples, noise[1]], dtype=np.float32)
         features, valid = self.front_end(samples)
         if valid < 2:  # one frame cannot be normalised

@@ -1,11 +1,12 @@
 """Audio in, words out."""
 
-import os
+import math
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Literal, TypedDict, Unpack, overload
 
@@ -17,14 +18,13 @@ from asrport.client.manifest import choose_variant, read_interface, warn_if_fail
 from asrport.client.seams import spliced
 from asrport.client.search import Guide
 from asrport.client.segments import PIECE_SECONDS, split_at_pauses, window_samples
+from asrport.client.sessions import Sessions
 from asrport.client.streams import ChunkStream, Stream, WindowStream
 from asrport.client.text import Speller, Transcript, Word
 from asrport.contract.weights import Array
 from asrport.errors import AudioError, BundleError, OptionError
 
 type OnProgress = Callable[[float], object]
-# Each piece that is being heard takes about 100 MB.
-MAX_WORKERS = 16
 # More than the words that an overlap of two pieces can hold.
 _SEAM_WORDS = 100
 
@@ -39,9 +39,9 @@ class Hints(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class _Job:
-    """Some audio to hear, from `start` to `stop` seconds of one channel."""
+    """`start` to `stop` seconds of one channel. `hear` takes a `Listener`."""
 
-    hear: Callable[[], list[Word]]
+    hear: Callable[..., list[Word]]
     start: float
     stop: float
     channel: int | None
@@ -61,14 +61,21 @@ class BundleRecognizer:
         self.variant = choose_variant(interface, variant, provider)
         warn_if_failed(folder)
         self.sample_rate = interface.model.features.sample_rate
+        longest = PIECE_SECONDS * self.sample_rate
+        self._longest = min(longest, window_samples(interface) or longest)
         try:
             self.front_end = FrontEnd.from_bundle(folder, interface.model.features)
             self.speller = Speller(folder, interface, shows_unknown=True)
         except (OSError, ValueError, EOFError, LookupError) as error:
             raise BundleError(f"{folder} is damaged ({error}). Run `asrport verify`.") from None
-        self.engine = Engine(folder, interface, self.variant, provider, threads)
-        cores = min(threads or os.process_cpu_count() or 1, MAX_WORKERS)
-        self._workers = cores if self.engine.is_on_cpu else 1
+        self._sessions = Sessions(
+            partial(Engine, folder, interface, self.variant, provider), threads
+        )
+
+    @property
+    def engine(self) -> Engine:
+        """The loaded graphs, set to run one piece at a time."""
+        return self._sessions.engine(side_by_side=False)
 
     @overload
     def transcribe(
@@ -126,15 +133,16 @@ class BundleRecognizer:
         """
         if channels not in ("mix", "separate"):
             raise OptionError(f"`channels` is mix or separate, not {channels!r}.")
-        listener = self._listener(phrases, language)
+        guide = self._guide(phrases, language)
         rate = sample_rate or self.sample_rate
-        jobs = (job for audio in recordings for job in self._jobs(audio, rate, channels, listener))
-        # A streaming encoder carries its state from each job to the next.
-        pool = ThreadPoolExecutor(1 if self.interface.streaming else self._workers)
+        jobs = (job for audio in recordings for job in self._jobs(audio, rate, channels, guide))
+        first_jobs, is_long = _read_ahead(jobs, self._sessions.seconds_for_side_by_side())
+        listener, workers = self._listener(guide, is_long), self._sessions.cores if is_long else 1
+        pool, run = ThreadPoolExecutor(workers), partial(_done, listener)
         heard: dict[int | None, list[Word]] = {}
         seconds = 0.0
         try:
-            for job, words in pool.map(_done, jobs, buffersize=2 * self._workers):
+            for job, words in pool.map(run, chain(first_jobs, jobs), buffersize=2 * workers):
                 if not isinstance(job, _Job):
                     yield job or _transcript(heard, seconds)
                     heard, seconds = {}, 0.0
@@ -154,16 +162,17 @@ class BundleRecognizer:
     def stream(self, *, phrases: Iterable[str] = (), language: str | None = None) -> Stream:
         """Opens a stream, which gives words while the audio is still arriving."""
         kind = ChunkStream if self.interface.streaming else WindowStream
-        return kind(self._listener(phrases, language))
+        return kind(self._listener(self._guide(phrases, language)))
 
-    def _listener(self, phrases: Iterable[str], language: str | None) -> Listener:
-        longest = PIECE_SECONDS * self.sample_rate
-        longest = min(longest, window_samples(self.interface) or longest)
-        guide = Guide(self.speller, phrases, language, self.interface.model.prompt)
-        return Listener(self.engine, self.front_end, self.speller, guide, longest)
+    def _guide(self, phrases: Iterable[str], language: str | None) -> Guide:
+        return Guide(self.speller, phrases, language, self.interface.model.prompt)
+
+    def _listener(self, guide: Guide, side_by_side: bool = False) -> Listener:
+        engine = self._sessions.engine(side_by_side)
+        return Listener(engine, self.front_end, self.speller, guide, self._longest)
 
     def _jobs(
-        self, audio: Audio, array_rate: int, channels: str, listener: Listener
+        self, audio: Audio, array_rate: int, channels: str, guide: Guide
     ) -> Iterator[_Job | AudioError | None]:
         """A recording's jobs, then None. An error ends them early."""
         try:
@@ -173,32 +182,50 @@ class BundleRecognizer:
                     audio, count = rereadable(audio, array_rate)
                     numbers = range(1, count + 1)
                 for number in numbers:
-                    blocks = mono_blocks(decoded_blocks(audio, array_rate), listener.rate, number)
-                    yield from self._channel_jobs(blocks, number, listener)
+                    blocks = mono_blocks(
+                        decoded_blocks(audio, array_rate), self.sample_rate, number
+                    )
+                    yield from self._channel_jobs(blocks, number, guide)
         except AudioError as error:
             yield error
         else:
             yield None
 
     def _channel_jobs(
-        self, blocks: Iterable[Array], channel: int | None, listener: Listener
+        self, blocks: Iterable[Array], channel: int | None, guide: Guide
     ) -> Iterator[_Job]:
-        rate = listener.rate
+        rate = self.sample_rate
         if not self.interface.streaming:
-            for piece in split_at_pauses(blocks, rate, listener.longest):
+            for piece in split_at_pauses(blocks, rate, self._longest):
                 yield _Job(
-                    partial(listener.hear, piece), piece.start / rate, piece.stop / rate, channel
+                    partial(Listener.hear, piece=piece),
+                    piece.start / rate,
+                    piece.stop / rate,
+                    channel,
                 )
             return
-        stream, done = ChunkStream(listener), 0
+        stream, done = ChunkStream(self._listener(guide)), 0
         for block in blocks:
             start, done = done, done + len(block)
-            yield _Job(partial(stream.feed, block), start / rate, done / rate, channel)
-        yield _Job(stream.finish, done / rate, done / rate, channel)
+            yield _Job(
+                lambda _, block=block: stream.feed(block), start / rate, done / rate, channel
+            )
+        yield _Job(lambda _: stream.finish(), done / rate, done / rate, channel)
 
 
-def _done[Other](job: _Job | Other) -> tuple[_Job | Other, list[Word]]:
-    return job, job.hear() if isinstance(job, _Job) else []
+def _read_ahead[Other](
+    jobs: Iterator[_Job | Other], seconds: float
+) -> tuple[Iterator[_Job | Other], bool]:
+    """Takes jobs until they hold that much audio, and says whether they did."""
+    taken = []
+    while math.isfinite(seconds) and seconds > 0 and (step := list(islice(jobs, 1))):
+        taken += step
+        seconds -= sum(job.stop - job.start for job in step if isinstance(job, _Job))
+    return iter(taken), seconds <= 0
+
+
+def _done[Other](listener: Listener, job: _Job | Other) -> tuple[_Job | Other, list[Word]]:
+    return job, job.hear(listener) if isinstance(job, _Job) else []
 
 
 def _transcript(heard: dict[int | None, list[Word]], seconds: float) -> Transcript:

@@ -15,9 +15,9 @@ LOUDNESS_SECONDS = 0.02
 QUIET_SHARE = 10 ** (-25 / 10)
 # A cut needs the first. The second always ends a piece: the model normalises each piece as a
 # whole, so long silences skew it, and whole turns go missing.
-PAUSE_SECONDS, LONG_PAUSE_SECONDS = 0.3, 1.5
+PAUSE_SECONDS, LONG_PAUSE_SECONDS = 0.3, 1.0
 # What a piece keeps of a long pause, on each side.
-MARGIN_SECONDS = 0.4
+MARGIN_SECONDS = 0.35
 # Where there is no pause, both pieces hear this far past the cut.
 OVERLAP_SECONDS = 1.5
 

@@ -4,7 +4,7 @@ import { argmax } from "./model.js";
 
 const FRAMES_A_SECOND = 50;
 // In those frames.
-const [LONGEST, PAUSE, LONG_PAUSE, MARGIN, OVERLAP] = [1000, 15, 75, 20, 75];
+const [LONGEST, PAUSE, LONG_PAUSE, MARGIN, OVERLAP] = [1000, 15, 50, 18, 75];
 const QUIET_SHARE = 10 ** (-25 / 10);
 // A stretch without words is heard again if it has this many loud frames.
 const SKIPPED_FRAMES = 60;
