@@ -148,7 +148,7 @@ class Race:
         plain = self.side(self.names[0])
         for name in self.names[1:]:
             recognizer, totals = asrport.Recognizer(self.bundle, name), np.zeros(2)
-            for group in batched(clips, 20, strict=False):
+            for group in batched(clips, 80, strict=False):
                 totals[0] += sum(plain.run(*self.front_end(clip))[0] for clip in group)
                 started = time.perf_counter()
                 recognizer.transcribe(np.concatenate(group))

@@ -92,11 +92,11 @@ def test_live_words_are_right_and_come_soon_from_a_bounded_window(size):
     stream = WindowStream(listener)
     for _ in range(300_000 // size):
         fresh = stream.feed(np.zeros(size, np.float32))
-        assert all(stream.seconds - word.end < 3.5 + size / RATE for word in fresh)
+        assert all(stream.seconds - word.end < 5.5 + size / RATE for word in fresh)
         assert words or fresh or stream.partial or stream.seconds < 1.5
         words += fresh
     assert texts(words + stream.finish()) == texts(SPOKEN)
-    assert max(listener.seconds) <= min(20, 10 + size / RATE)
+    assert max(listener.seconds) <= min(20, 11 + size / RATE)
 
 
 class SkippingListener(Listener):
@@ -115,3 +115,17 @@ def test_voice_without_words_is_heard_again_and_silence_is_not():
     assert texts(listener.hear(Piece(speech, 16000))) == ["1", "3", "5"]
     quiet = np.random.default_rng(0).normal(0, 1e-3, 48_000).astype(np.float32)
     assert texts(listener.hear(Piece(np.concatenate([speech[:32_000], quiet]), 0))) == ["0"]
+
+
+class ChoosyListener(SkippingListener):
+    """Hears nothing in a piece of over four seconds."""
+
+    def _decode(self, piece, framing):
+        start, stop = piece.start / self.rate, piece.stop / self.rate
+        return [Word("word", start, stop, 1)] if stop - start < 4 else []
+
+
+def test_a_piece_that_gives_nothing_is_heard_in_halves():
+    speech = models.short_clips()[0].read(16000)
+    first, second = ChoosyListener(*[None] * 4, 10**6).hear(Piece(speech, 0))
+    assert (first.start, first.end, second.end) == (0, second.start, len(speech) / 16000)

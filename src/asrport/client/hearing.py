@@ -12,7 +12,7 @@ import numpy as np
 from asrport.client.features import FrontEnd
 from asrport.client.graphs import Engine
 from asrport.client.search import Guide
-from asrport.client.segments import Piece
+from asrport.client.segments import Piece, halves
 from asrport.client.text import Speller, Word
 from asrport.client.voice import CLEAR_VOICE, FAINT_VOICE, voice_strength
 from asrport.contract.weights import Array
@@ -26,6 +26,8 @@ MIN_CONFIDENCE = 0.5
 WORD_EDGE_SECONDS = 0.15
 # Where the voice is faint, words count only if the model is this sure of them.
 FAINT_VOICE_CONFIDENCE = 0.7
+# A piece that is this long and gives no words at all is heard in halves.
+MIN_HALVED_SECONDS = 3
 MAX_DEPTH = 2
 
 
@@ -76,8 +78,15 @@ class Listener:
     def _hear_all(self, piece: Piece, depth: int) -> list[Word]:
         attempts = (self._decode(piece, framing) for framing in FRAMINGS)
         words = next(filter(None, attempts), [])
-        if not words or not depth:
+        if not depth or (not words and len(piece.samples) < MIN_HALVED_SECONDS * self.rate):
             return words
+        if not words:
+            found = [
+                word
+                for half in halves(piece, self.rate)
+                for word in self._hear_all(half, depth - 1)
+            ]
+            return found if _confidence(found) >= MIN_CONFIDENCE else []
         gap_starts = [piece.start / self.rate, *(word.end for word in words)]
         gap_stops = [*(word.start for word in words), piece.stop / self.rate]
         for start, stop in zip(gap_starts, gap_stops, strict=True):

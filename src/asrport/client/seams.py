@@ -13,14 +13,15 @@ def _middle(word: Word) -> float:
     return (word.start + word.end) / 2
 
 
-def _is_same(one: Word, other: Word) -> bool:
+def is_same(one: Word, other: Word) -> bool:
+    """Whether two hearings mean the same word, whatever its case and punctuation."""
     letters = ("".join(filter(str.isalnum, word.text.casefold())) for word in (one, other))
     return abs(one.start - other.start) <= SAME_WORD_SECONDS and len(set(letters)) == 1
 
 
 def following(last: Word, words: Sequence[Word]) -> list[Word]:
     """Those of `words` that come after `last`, which is from another hearing of the same audio."""
-    if same := [index for index, word in enumerate(words) if _is_same(last, word)]:
+    if same := [index for index, word in enumerate(words) if is_same(last, word)]:
         later = list(words[min(same, key=lambda i: abs(words[i].start - last.start)) + 1 :])
     else:
         later = [word for word in words if word.start > _middle(last) and _middle(word) >= last.end]
@@ -32,7 +33,7 @@ def following(last: Word, words: Sequence[Word]) -> list[Word]:
 
 def spliced(before: Sequence[Word], after: Sequence[Word], seam: float) -> list[Word]:
     """`before` up to about `seam` seconds, then `after`. Best is a word that both have heard."""
-    shared = [i for i, word in enumerate(before) if any(_is_same(word, other) for other in after)]
+    shared = [i for i, word in enumerate(before) if any(is_same(word, other) for other in after)]
     if shared:
         kept = list(before[: min(shared, key=lambda i: abs(before[i].end - seam)) + 1])
     else:

@@ -22,9 +22,9 @@ from asrport.errors import OptionError
 from asrport.heads.head import Decoder, Emission
 
 # In nats. A longer phrase is less likely to fit by chance, so it earns more.
-BONUS, BONUS_PER_BYTE, MAX_BONUS = 2.0, 0.6, 10.0
+BONUS_PER_BYTE, MAX_BONUS = 0.7, 10.0
 # How far behind a path may be: inside a phrase, and outside one.
-PHRASE_DEFICIT, PLAIN_DEFICIT = 8.0, 1.0
+PHRASE_DEFICIT, PLAIN_DEFICIT = 9.0, 1.0
 MAX_CANDIDATES, MAX_PATHS = 24, 6
 # ISO 15924 codes that stand for several of Unicode's scripts, or for a style of one.
 _SCRIPTS = {"Jpan": "Hani Hira Kana", "Kore": "Hang Hani", "Hans": "Hani", "Hant": "Hani"}
@@ -134,6 +134,7 @@ class Search:
                 best = int(scores.argmax())
                 scores -= scores[best]
         plausible = np.flatnonzero(scores > -PHRASE_DEFICIT).tolist() if guide.phrases.typed else []
+        path.score -= float(np.log(np.exp(scores).sum()))  # which makes them log-probabilities
         for token in sorted(plausible, key=lambda token: -scores[token])[:MAX_CANDIDATES]:
             if token != best and self._is_wanted(path, token):
                 rival = _Path(path.decoder.fork(), path.score + float(scores[token]), path.matches)
@@ -159,7 +160,7 @@ class Search:
         """If the text ends in a whole phrase, pays its bonus and gives it the user's capitals."""
         if (whole := self.guide.phrases.whole(path.matches)) is None:
             return
-        path.score += min(BONUS + BONUS_PER_BYTE * len(whole), MAX_BONUS)
+        path.score += min(BONUS_PER_BYTE * len(whole), MAX_BONUS)
         typed, emissions = self.guide.phrases.typed[whole], path.decoder.pending
         if typed == whole or len(typed) != len(whole):
             return

@@ -60,6 +60,13 @@ def _cut_at_long_pause(is_quiet: Array) -> int | None:
     return None
 
 
+def _quietest(energy: Array, first: int, last: int) -> tuple[int, float]:
+    """The middle frame of the quietest stretch between two frames, and its mean energy."""
+    width = min(round(PAUSE_SECONDS / LOUDNESS_SECONDS), len(energy) // 8)
+    stretches = np.convolve(energy[first:last], np.ones(width) / width, "valid")
+    return first + int(stretches.argmin()) + width // 2, float(stretches.min())
+
+
 def _next_cut(samples: Array, rate: int, longest: int) -> tuple[int, int]:
     """Where the first piece of `samples` stops, and where the next one starts."""
     frame = max(2, min(round(LOUDNESS_SECONDS * rate), longest // 40))
@@ -71,11 +78,17 @@ def _next_cut(samples: Array, rate: int, longest: int) -> tuple[int, int]:
     # The quietest stretch of the second half, but for the end: the last piece may be all that is
     # left, and must be long enough to be understood.
     overlap = min(round(OVERLAP_SECONDS * rate), longest // 8)
-    first, last = len(energy) // 2, (longest - overlap) // frame
-    width = min(round(PAUSE_SECONDS / LOUDNESS_SECONDS), len(energy) // 8)
-    stretches = np.convolve(energy[first:last], np.ones(width) / width, "valid")
-    middle = (first + int(stretches.argmin()) + width // 2) * frame
-    return (middle, middle) if stretches.min() <= quiet else (middle + overlap, middle - overlap)
+    centre, level = _quietest(energy, len(energy) // 2, (longest - overlap) // frame)
+    middle = centre * frame
+    return (middle, middle) if level <= quiet else (middle + overlap, middle - overlap)
+
+
+def halves(piece: Piece, rate: int) -> tuple[Piece, Piece]:
+    """A piece cut in two, where its middle third is quietest."""
+    frame = round(LOUDNESS_SECONDS * rate)
+    energy, _ = _loudness(piece.samples, frame)
+    cut = frame * _quietest(energy, len(energy) // 3, 2 * len(energy) // 3)[0]
+    return Piece(piece.samples[:cut], piece.start), Piece(piece.samples[cut:], piece.start + cut)
 
 
 def split_at_pauses(blocks: Iterable[Array], rate: int, longest: int) -> Iterator[Piece]:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from itertools import takewhile
 
 import numpy as np
 
@@ -9,14 +10,15 @@ from asrport.client.audio import decoded_blocks, mono_blocks, naming_errors
 from asrport.client.features import MelStream
 from asrport.client.graphs import ChunkEncoder
 from asrport.client.hearing import Listener
-from asrport.client.seams import following
+from asrport.client.seams import following, is_same
 from asrport.client.segments import Piece
 from asrport.client.text import Word, join_words
 from asrport.contract.weights import Array
 from asrport.errors import OptionError
 
 # A model that does not stream hears the latest audio again after this much more has come.
-STEP_SECONDS = 0.8
+# A long window waits for more, so that no audio is heard more often than this.
+STEP_SECONDS, MOST_HEARINGS = 0.8, 6
 # A word is settled once the model has heard this much after it, or a pause has followed it.
 LOOKAHEAD_SECONDS, ENDING_PAUSE_SECONDS = 2.0, 1.2
 # The audio that is kept before the first unsettled word: it grows to the most, then is cut back.
@@ -132,7 +134,7 @@ class WindowStream(Stream):
         self._fresh.append(samples)
         settled = []
         # After a large piece of audio, it catches up in steps of a whole window.
-        while last or self._samples - self._heard_samples >= STEP_SECONDS * self._rate:
+        while last or self._samples - self._heard_samples >= self._step_samples():
             if self._fresh:
                 joined = np.concatenate([self._window.samples, *self._fresh])
                 self._window, self._fresh = Piece(joined, self._window.start), []
@@ -143,20 +145,34 @@ class WindowStream(Stream):
                 break
         return settled
 
+    def _step_samples(self) -> float:
+        window = self._heard_samples - self._window.start
+        return max(STEP_SECONDS * self._rate, window / (MOST_HEARINGS - 1))
+
     def _settle(self, piece: Piece, is_end: bool) -> list[Word]:
         heard, now = self._listener.hear(piece), piece.stop / self._rate
         words = following(self._last_settled, heard) if self._last_settled else heard
+        if not words and self._unsettled:  # the model has skipped what it heard before
+            heard = words = self._unsettled
         has_paused = not heard or now - heard[-1].end >= ENDING_PAUSE_SECONDS
         horizon = now if is_end or has_paused else now - LOOKAHEAD_SECONDS * self._scale
-        count = sum(word.end <= horizon for word in words)
+
+        def is_settled(word: Word) -> bool:
+            """A word that only this hearing has must wait twice as long."""
+            is_confirmed = any(is_same(word, earlier) for earlier in self._unsettled)
+            return word.end <= (horizon if is_confirmed else 2 * horizon - now)
+
+        count = len(list(takewhile(is_settled, words)))
         settled, self._unsettled = words[:count], words[count:]
         self._last_settled = settled[-1] if settled else self._last_settled
 
         start = piece.start / self._rate
         if has_paused:
             # A voice that has not yet given a word is kept, since more of it may do so.
-            waits = not heard and now - start < MOST_CONTEXT_SECONDS * self._scale
-            if not (waits and self._listener.has_voice(piece)):
+            waits = now - start < MOST_CONTEXT_SECONDS * self._scale
+            if heard:
+                start = max(heard[-1].end, now - MOST_CONTEXT_SECONDS * self._scale)
+            elif not (waits and self._listener.has_voice(piece)):
                 start = now - KEPT_SILENCE_SECONDS * self._scale
         elif horizon - start > MOST_CONTEXT_SECONDS * self._scale:
             latest = horizon - LEAST_CONTEXT_SECONDS * self._scale
