@@ -76,6 +76,7 @@ def test_a_seam_loses_no_word_and_repeats_none(seam, shift):
 class ScriptedListener:
     rate: int = RATE
     longest: int = 20 * RATE
+    framings: tuple = ()
     seconds: list = field(default_factory=list)
 
     def hear(self, piece):

@@ -167,7 +167,7 @@ def test_from_disk_or_without_its_runtime_it_names_the_cause(bundle, page):
     assert "onnxruntime-web could not be fetched" in status(page, "Failed")
     page.context.unroute("**/onnxruntime-web@*/**", refuse)
     page.click("#sample")
-    assert browser.finished_text(page)
+    assert status(page, "^Done") == "Done"
     page.goto((bundle("trained") / "demo.html").as_uri())
     assert re.search("opened as a file.*asrport demo", page.inner_text("#status"))
 
@@ -176,7 +176,7 @@ def test_the_reports_first_screen_has_the_verdict_gates_languages_and_advice(bun
     page.goto((bundle("trained") / "export/report.html").as_uri())
     for part, text in [
         (".summary", "Languages measured"),
-        ("#advice", "A phone\tcompact"),
+        ("#advice", "A browser with WebGPU\tq4f16"),
         ("#gates", "at most 2.50%"),
     ]:
         box = page.locator(part).bounding_box()

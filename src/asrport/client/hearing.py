@@ -42,6 +42,8 @@ class Framing:
 
 # Tried in turn. They make a cutting sound like a whole utterance, which the model does not skip.
 FRAMINGS = (Framing(), Framing(1.0, 0.1), Framing(0.3), Framing(0.5, 0.1, skipped=0.25))
+# For audio that is known to stop in mid-speech, of which the model would skip a quarter.
+LIVE_FRAMINGS = (Framing(0.3, 0.1), *FRAMINGS[1:])
 
 
 def _confidence(words: list[Word]) -> float:
@@ -57,6 +59,7 @@ class Listener:
     speller: Speller
     guide: Guide
     longest: int
+    framings: tuple[Framing, ...] = FRAMINGS
 
     @property
     def rate(self) -> int:
@@ -76,7 +79,7 @@ class Listener:
         return voice_strength(piece.samples, self.rate, MIN_VOICE_SECONDS) >= FAINT_VOICE
 
     def _hear_all(self, piece: Piece, depth: int) -> list[Word]:
-        attempts = (self._decode(piece, framing) for framing in FRAMINGS)
+        attempts = (self._decode(piece, framing) for framing in self.framings)
         words = next(filter(None, attempts), [])
         if not depth or (not words and len(piece.samples) < MIN_HALVED_SECONDS * self.rate):
             return words

@@ -6,6 +6,7 @@ each phrase that it has spelt whole. Rivals that leave their phrase fall behind 
 a phrase wins only if all of it fits the audio: other words are not bent toward the list.
 """
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import takewhile
@@ -23,6 +24,8 @@ from asrport.heads.head import Decoder, Emission
 
 # In nats. A longer phrase is less likely to fit by chance, so it earns more.
 BONUS_PER_BYTE, MAX_BONUS = 0.7, 10.0
+# In a long list each phrase is less likely to be said. This is taken off for each tenfold.
+PENALTY_PER_TENFOLD, SHORT_LIST = 2.3, 30
 # How far behind a path may be: inside a phrase, and outside one.
 PHRASE_DEFICIT, PLAIN_DEFICIT = 9.0, 1.0
 MAX_CANDIDATES, MAX_PATHS = 24, 6
@@ -63,6 +66,8 @@ class Guide:
         prompt: PromptSpec | None = None,
     ) -> None:
         self.speller, self.phrases = speller, Phrases(phrases)
+        tenfolds = math.log10(max(len(self.phrases.typed) / SHORT_LIST, 1))
+        self.penalty = PENALTY_PER_TENFOLD * tenfolds
         # A model that takes a prompt is told the language. Any other is held to its script.
         self.language = prompt_language(prompt, language) if prompt else None
         self.foreign = _foreign_tokens(speller, language) if language and not prompt else None
@@ -160,7 +165,7 @@ class Search:
         """If the text ends in a whole phrase, pays its bonus and gives it the user's capitals."""
         if (whole := self.guide.phrases.whole(path.matches)) is None:
             return
-        path.score += min(BONUS_PER_BYTE * len(whole), MAX_BONUS)
+        path.score += max(0, min(BONUS_PER_BYTE * len(whole), MAX_BONUS) - self.guide.penalty)
         typed, emissions = self.guide.phrases.typed[whole], path.decoder.pending
         if typed == whole or len(typed) != len(whole):
             return

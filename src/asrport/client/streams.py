@@ -1,7 +1,7 @@
 """Text from audio that is still arriving. Each word is returned once, and never changes."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from asrport.client.audio import decoded_blocks, mono_blocks, naming_errors
 from asrport.client.features import MelStream
 from asrport.client.graphs import ChunkEncoder
-from asrport.client.hearing import Listener
+from asrport.client.hearing import LIVE_FRAMINGS, Listener
 from asrport.client.seams import following, is_same
 from asrport.client.segments import Piece
 from asrport.client.text import Word, join_words
@@ -18,11 +18,11 @@ from asrport.errors import OptionError
 
 # A model that does not stream hears the latest audio again after this much more has come.
 # A long window waits for more, so that no audio is heard more often than this.
-STEP_SECONDS, MOST_HEARINGS = 0.8, 6
+STEP_SECONDS, MOST_HEARINGS = 0.8, 5
 # A word is settled once the model has heard this much after it, or a pause has followed it.
-LOOKAHEAD_SECONDS, ENDING_PAUSE_SECONDS = 2.0, 1.2
+LOOKAHEAD_SECONDS, ENDING_PAUSE_SECONDS = 1.6, 1.2
 # The audio that is kept before the first unsettled word: it grows to the most, then is cut back.
-LEAST_CONTEXT_SECONDS, MOST_CONTEXT_SECONDS = 3.0, 7.0
+LEAST_CONTEXT_SECONDS, MOST_CONTEXT_SECONDS = 2.0, 5.0
 # What is kept of a silence, since a word may be starting in it.
 KEPT_SILENCE_SECONDS = 1.0
 
@@ -118,7 +118,7 @@ class WindowStream(Stream):
     """For any other encoder, which hears a window of the latest audio again and again."""
 
     def __init__(self, listener: Listener) -> None:
-        super().__init__(listener)
+        super().__init__(replace(listener, framings=LIVE_FRAMINGS))
         self._window, self._fresh = Piece(np.zeros(0, np.float32), 0), list[Array]()
         self._heard_samples = 0
         self._last_settled: Word | None = None

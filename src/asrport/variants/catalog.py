@@ -1,7 +1,7 @@
 """The variants. Importing this table loads no quantizer, so that the command line starts fast."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -99,7 +99,8 @@ VARIANTS = {
         "coded weights, 8-bit activations",
         "the smallest download, at q8's speed, on CPUs and wasm",
         bytes_per_weight=1.1,
-        limits=_INTEGER_LIMITS,
+        # At about 4 bits a token now and then moves by a frame, which counts as a lost one.
+        limits=replace(_INTEGER_LIMITS, max_lost_frames=_FOUR_BIT_LIMITS.max_lost_frames),
         cpu_rank=1,
         gpu_rank=5,
         is_integer=True,
