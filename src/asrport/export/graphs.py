@@ -108,7 +108,12 @@ class GraphWriter:
         """Writes the encoder and any decoder graphs, and returns their entry for the manifest."""
         variant = VARIANTS[derived.name]
         encoder_graph, *decoder_graphs = self.layout.graphs(self.target, derived.name)
-        encoder = adapt(self.skeletons.encoder(), encoder_graph, self.target.recipe.skip_padding)
+        encoder = adapt(
+            self.skeletons.encoder(),
+            encoder_graph,
+            self.target.recipe.skip_padding,
+            self.layout.padding_frame(self.target),
+        )
         if variant.half:
             encoder = fp16.to_fp16(encoder, derived.fp32_scopes, derived.sensitive_scopes)
         encoder.metadata_props.update(self.layout.metadata(self.target))

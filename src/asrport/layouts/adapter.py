@@ -5,6 +5,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from asrport.contract.graph import GraphSpec, Port
+from asrport.contract.weights import Array
 from asrport.support.editing import Editor, is_weight
 
 
@@ -38,8 +39,24 @@ def _pad_frames(editor: Editor, value: ir.Value, frames: int) -> ir.Value:
     return editor.op("Pad", value, pads)
 
 
-def adapt(skeleton: ir.Model, spec: GraphSpec, skip_padding: bool = False) -> ir.Model:
-    """Gives a skeleton the ports of `spec`, in place, and drops whatever they do not need."""
+def _fill_padding(editor: Editor, value: ir.Value, lengths: ir.Value, frame: Array) -> ir.Value:
+    op, constant = editor.op, editor.constant
+    count = op("Squeeze", op("Shape", value, start=1, end=2, dtype=ir.DataType.INT64))
+    index = op("Unsqueeze", op("Range", constant(0), count, constant(1)), constant([1]))
+    is_valid = op("Less", index, op("Unsqueeze", lengths, constant([1, 2])), dtype=ir.DataType.BOOL)
+    return op("Where", is_valid, value, editor.real(frame), dtype=ir.DataType.FLOAT)
+
+
+def adapt(
+    skeleton: ir.Model,
+    spec: GraphSpec,
+    skip_padding: bool = False,
+    padding_frame: Array | None = None,
+) -> ir.Model:
+    """Gives a skeleton the ports of `spec`, in place, and drops whatever they do not need.
+
+    If `padding_frame` [width] is given, it is the output for each frame past a clip's end.
+    """
     editor = Editor(skeleton)
     graph = editor.graph
     weights = [value for value in graph.inputs if is_weight(value)]
@@ -60,6 +77,8 @@ def adapt(skeleton: ir.Model, spec: GraphSpec, skip_padding: bool = False) -> ir
         value = _derived_output(editor, port.role, given | made)
         if skip_padding and port.role in ("encoded", "log_probs"):
             value = _pad_frames(editor, value, int(port.shape[1]))
+        if padding_frame is not None and port.role in ("encoded", "log_probs"):
+            value = _fill_padding(editor, value, made["encoded_lengths"], padding_frame)
         value = _swap_last_axes(editor, value, port)
         value = editor.op("Identity", value) if value.is_graph_input() else value
         value.name, value.shape = port.name, ir.Shape(port.shape)

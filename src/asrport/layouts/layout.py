@@ -137,6 +137,10 @@ class Layout(ABC):
         """The front-end graph, unless the runtime computes features itself."""
         return None
 
+    def padding_frame(self, target: Target) -> Array | None:
+        """What the encoder must return past a clip's end, if the runtime ignores its length."""
+        return None
+
     def suited_to(self, target: Target) -> Layout:
         """This layout, or the form that it takes for some targets."""
         return self

@@ -2,6 +2,9 @@
 
 import json
 
+import numpy as np
+
+from asrport.contract.weights import Array
 from asrport.heads.ctc import Ctc
 from asrport.layouts.layout import Files, Made, Target, json_bytes
 from asrport.layouts.native import Native
@@ -46,6 +49,11 @@ class TransformersJs(Native):
             "its tokenizer cannot hold the same piece twice": len(set(pieces)) < len(pieces),
             "it does not stream": target.recipe.streaming,
         }
+
+    def padding_frame(self, target: Target) -> Array:
+        """A certain blank. The pipeline decodes the frame of padding that some clips end with."""
+        head = target.spec.head
+        return np.where(np.arange(head.classes) == head.blank_id, 0.0, -100.0)
 
     def preprocessor(self, target: Target) -> None:
         return None
