@@ -88,7 +88,7 @@ def bundle(once, source, export):
     """A finished bundle, which tests must not change."""
 
     def get(kind, layout="native"):
-        variants = "all" if layout == "native" else "fp32,q8"
+        variants = "all,compact" if layout == "native" else "fp32,q8"
         options = {"variants": variants, "layout": layout, "demo": layout == "native"}
         return once(f"bundle-{kind}-{layout}", lambda out: export(source(kind), out, **options))
 

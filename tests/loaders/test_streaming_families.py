@@ -23,7 +23,12 @@ SAMPLES = models.short_clips()[0].read(16000)
 
 @pytest.fixture(scope="module")
 def prompted(once, nemo_source, export):
-    options = {"streaming": True, "context": (70, 6), "variants": "all", "layout": "sherpa-onnx"}
+    options = {
+        "streaming": True,
+        "context": (70, 6),
+        "variants": "all,compact",
+        "layout": "sherpa-onnx",
+    }
     return once("stream-prompted", lambda out: export(nemo_source("prompted"), out, **options))
 
 

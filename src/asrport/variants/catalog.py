@@ -1,7 +1,7 @@
 """The variants. Importing this table loads no quantizer, so that the command line starts fast."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -39,6 +39,8 @@ class Variant:
     is_integer: bool = False
     quantizer: Callable[[Recipe], Quantizer] | None = None
     min_onnxruntime: str = "1.17.1"
+    # Whether `--variants all` includes it.
+    is_in_all: bool = True
 
     @property
     def is_calibrated(self) -> bool:
@@ -99,8 +101,8 @@ VARIANTS = {
         "coded weights, 8-bit activations",
         "the smallest download, at q8's speed, on CPUs and wasm",
         bytes_per_weight=1.1,
-        # At about 4 bits a token now and then moves by a frame, which counts as a lost one.
-        limits=replace(_INTEGER_LIMITS, max_lost_frames=_FOUR_BIT_LIMITS.max_lost_frames),
+        limits=_INTEGER_LIMITS,
+        is_in_all=False,  # on Parakeet v3 it loses more frames than its gate allows
         cpu_rank=1,
         gpu_rank=5,
         is_integer=True,
