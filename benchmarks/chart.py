@@ -4,38 +4,29 @@ import re
 from pathlib import Path
 
 DOCS = Path(__file__).parents[1] / "docs"
-PANELS = {
-    "q8 speed": "Speed, times real time",
-    "q8 drift": "Drift, % of words",
-    "q8 size": "Size, MB",
-}
+ROWS = ("Speed, times real time", "Drift, % of words", "Size, MB")
+SIDES = {"stock q8": "#9aa4af", "q8": "#1f6feb", "compact": "#1a7f37"}
 
 
-def panel(title, stock, ours):
+def panel(title, values):
     yield f'<text y="24" font-weight="bold">{title}</text>'
-    for top, label, value, colour in (
-        (38, "stock", stock, "#9aa4af"),
-        (68, "asrport", ours, "#1f6feb"),
-    ):
-        width = 140 * value / max(stock, ours)
+    for index, ((label, colour), value) in enumerate(zip(SIDES.items(), values, strict=True)):
+        top, width = 38 + 30 * index, 130 * value / max(values)
         yield f'<text y="{top + 16}">{label}</text>'
-        yield f'<rect x="56" y="{top}" width="{width:.0f}" height="22" fill="{colour}"/>'
-        yield f'<text x="{62 + width:.0f}" y="{top + 16}">{value:g}</text>'
+        yield f'<rect x="68" y="{top}" width="{width:.0f}" height="22" fill="{colour}"/>'
+        yield f'<text x="{74 + width:.0f}" y="{top + 16}">{value:g}</text>'
 
 
 def main():
     table = (DOCS / "performance.md").read_text("utf-8")
     lines = [
-        '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 800 106" width="800" height="106"',
-        'font-family="sans-serif" font-size="14"><rect width="800" height="106" fill="#fff"/>',
+        '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 800 136" width="800" height="136"',
+        'font-family="sans-serif" font-size="14"><rect width="800" height="136" fill="#fff"/>',
     ]
-    for index, (row, title) in enumerate(PANELS.items()):
-        values = re.search(rf"\| {row}[^|]*\| ([\d.]+)[^|]*\| ([\d.]+)", table).groups()
-        lines += [
-            f'<g transform="translate({12 + 265 * index})">',
-            *panel(title, *map(float, values)),
-            "</g>",
-        ]
+    for index, title in enumerate(ROWS):
+        values = re.search(rf"\| {title} \|(.*)\|", table)[1].split("|")
+        shift = f'<g transform="translate({12 + 265 * index})">'
+        lines += [shift, *panel(title, [*map(float, values)]), "</g>"]
     (DOCS / "results.svg").write_text("\n".join([*lines, "</svg>\n"]), "utf-8")
 
 

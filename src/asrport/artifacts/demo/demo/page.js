@@ -143,8 +143,7 @@ async function start() {
   element("name").textContent = manifest.settings.name;
   const found = await choicesFor(manifest);
   choices = found.choices;
-  if (!choices.length)
-    throw new Error("this bundle has no variant for this browser. Export q8");
+  if (!choices.length) throw new Error("this bundle has no variant for this browser. Export q8");
   for (const choice of choices) {
     const label = `${describe(choice)}, ${megabytes(manifest.variants[choice.variant].bytes)} MB`;
     element("variant").add(new Option(label, `${choice.variant}/${choice.provider}`));
