@@ -1,7 +1,7 @@
 """Checks a bundle's files against its manifest."""
 
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from asrport.contract.manifest import FileRecord, Manifest
 from asrport.errors import BundleError
@@ -51,21 +51,12 @@ def require_intact(bundle: object, faults: dict[str, str]) -> None:
         raise BundleError(f"{bundle} is damaged. Download or export it again.{lines}")
 
 
-def external_data_faults(folder: Path, manifest: Manifest) -> Iterator[tuple[str, str]]:
-    """Each graph that cannot be parsed, or whose weights are not all there, with the fault."""
-    import onnx  # slow to import, and a push does not need it
+def external_data_faults(manifest: Manifest) -> Iterator[tuple[str, str]]:
+    """Each file of a variant that has no hash, and so would be neither checked nor pushed.
 
-    sizes = {record.path: record.bytes for record in manifest.files}
-    for graph in (graph for graphs in manifest.interface.graphs.values() for graph in graphs):
-        try:
-            tensors = onnx.load(folder / graph.path, load_external_data=False).graph.initializer
-        except Exception as error:  # protobuf and onnx share no narrower type
-            yield graph.path, f"not an ONNX graph ({error})"
-            continue
-        for place in ({entry.key: entry.value for entry in t.external_data} for t in tensors):
-            data = str(PurePosixPath(graph.path).parent / place.get("location", ""))
-            if place and int(place.get("offset", 0)) + int(place.get("length", 0)) > sizes.get(
-                data, -1
-            ):
-                yield graph.path, f"its external data in {data} is missing or too short"
-                break
+    onnxruntime itself refuses a graph whose data files are too short.
+    """
+    listed = {record.path for record in manifest.files}
+    for name, variant in manifest.variants.items():
+        for path in sorted(set(variant.files) - listed):
+            yield path, f"a graph or external data of {name}, which the manifest does not list"
