@@ -1,5 +1,6 @@
 """Commands on a finished bundle. None of them needs torch."""
 
+import textwrap
 from contextlib import suppress
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
@@ -89,7 +90,11 @@ def bench(bundle: str, wants_json: bool, **settings: Any) -> None:
 
 
 def _print_evaluations(evaluations: list[Evaluation]) -> None:
+    from asrport.artifacts.pages import megabytes
     from asrport.cli.display import print_table
+
+    def shown(words: str) -> str:
+        return textwrap.shorten(words, 36, placeholder=" …") or "(nothing)"
 
     def rate(value: float, interval: tuple[float, float]) -> str:
         return f"{100 * value:.1f} ({100 * interval[0]:.1f} to {100 * interval[1]:.1f})"
@@ -102,7 +107,7 @@ def _print_evaluations(evaluations: list[Evaluation]) -> None:
                 rate(found.wer, found.wer_interval),
                 rate(found.cer, found.cer_interval),
                 f"{found.times_real_time:.0f}x",
-                f"{found.bytes / 1e6:,.0f} MB",
+                megabytes(found.bytes),
             )
             for found in own
         )
@@ -114,7 +119,7 @@ def _print_evaluations(evaluations: list[Evaluation]) -> None:
     for clip in best.worst:
         echo(f"  {clip.name}: {clip.errors} of {clip.words} words")
         for expected, heard in clip.differences:
-            echo(f"    {expected or '(nothing)'} → {heard or '(nothing)'}")
+            echo(f"    {shown(expected)} → {shown(heard)}")
 
 
 @click.command()

@@ -29,7 +29,8 @@ def _print_variants(folder: Path) -> None:
         if report:
             found = report.variants[name]
             row += [f"{found.exact}/{report.clips}", f"{found.same_tokens}/{report.clips}"]
-            row += [percent(found.drift), percent(found.wer), f"{found.snr_db:.0f} dB"]
+            row += ["-" if rate is None else percent(rate) for rate in (found.drift, found.wer)]
+            row += [f"{found.snr_db:.0f} dB"]
             row += [
                 f"{found.times_real_time:.0f}x",
                 "FAILED" if found.failures else "unsure" if report.shortfalls else "passed",
@@ -41,9 +42,9 @@ def _print_variants(folder: Path) -> None:
         cause = (
             "the clips have no scripts"
             if report.judged_clips
-            else "the source is unsure of these clips"
+            else f"the source is unsure of the {report.clip_set}, so only the numeric gates apply"
         )
-        source = "" if manifest.source.repo else " --source SOURCE"
+        source = "" if manifest.source.repo else f" --source {shlex.quote(manifest.source.name)}"
         echo(
             f"Accuracy was not measured: {cause}. With clips and scripts that suit the model, "
             f"run `asrport validate {shlex.quote(str(folder))} --clips CLIPS{source}`."

@@ -22,6 +22,8 @@ _FAILURES = (
     errors.LocalTokenNotFoundError,
     errors.RevisionResolutionError,
 )
+# The HTTP client overflows on a timeout of years, which some set to mean none.
+constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 24 * 3600)
 _PASSING = (429, 500, 502, 503, 504)
 _ADVICE = {
     401: "it does not exist, or you are not logged in. Check the name, or run `hf auth login`",
