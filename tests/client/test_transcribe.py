@@ -192,10 +192,14 @@ def test_standard_input_takes_samples_or_a_file(bundle, recognizer, tmp_path, fo
         path.write_bytes(b"\xff\xfb" + (samples[1:] * 32767).astype("<i2").tobytes())
     else:
         encoded(path, samples, codec=CODECS[form], container={"id3v2_version": "0"})
-    expected = TEXT if form == "raw" else recognizer.transcribe(path).text
+    with subprocess.Popen(["cat", path], stdout=subprocess.PIPE) as pipe:
+        # In a pipe, an MP3 keeps the padding at its end.
+        audio = {"raw": samples, "mp3": pipe.stdout}.get(form, path)
+        expected = recognizer.transcribe(audio)
     with subprocess.Popen(["cat", path], stdout=subprocess.PIPE) as pipe:
         heard = cli("transcribe", bundle("trained"), "-", "--format", "json", stdin=pipe.stdout)
-    assert json.loads(heard.stdout)["text"][:30] == expected[:30] != ""
+    assert json.loads(heard.stdout)["text"] == expected.text != ""
+    assert json.loads(heard.stdout)["seconds"] == pytest.approx(len(samples) / 16000, abs=0.1)
 
 
 def test_partial_text_comes_while_standard_input_is_still_open(bundle):

@@ -8,7 +8,7 @@ from support.runtimes import in_sherpa, in_sherpa_online
 
 from asrport.speech.sets import built_in
 
-CLIPS = [clip.read(16000) for clip in built_in("validation").clips[:6]]
+CLIPS = [clip.read(16000) for clip in built_in("validation").clips[:20]]
 
 
 def nemo_settings(model, kind):
