@@ -117,7 +117,7 @@ def _print_evaluations(evaluations: list[Evaluation]) -> None:
     if best.worst:
         echo(f"\nThe worst clips of {best.bundle}, {best.variant}, as script → heard:")
     for clip in best.worst:
-        echo(f"  {clip.name}: {clip.errors} of {clip.words} words")
+        echo(f"  {clip.name}: {clip.errors} wrong of {clip.words} words")
         for expected, heard in clip.differences:
             echo(f"    {shown(expected)} → {shown(heard)}")
 

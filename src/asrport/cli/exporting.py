@@ -3,6 +3,7 @@
 import shlex
 import textwrap
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from asrport.support.extras import require_extra
 from asrport.variants.catalog import VARIANTS
 
 
-def _print_variants(folder: Path) -> None:
+def _print_variants(folder: Path, location: str | None) -> None:
     from asrport.artifacts.manifest import read_manifest
     from asrport.artifacts.pages import megabytes, percent
     from asrport.cli.display import print_table
@@ -42,9 +43,13 @@ def _print_variants(folder: Path) -> None:
         cause = (
             "the clips have no scripts"
             if report.judged_clips
-            else f"the source is unsure of the {report.clip_set}, so only the numeric gates apply"
+            else f"the source model mostly guesses at the {report.clip_set}, so only the numeric gates apply"
         )
-        source = "" if manifest.source.repo else f" --source {shlex.quote(manifest.source.name)}"
+        source = (
+            ""
+            if manifest.source.repo
+            else f" --source {shlex.quote(location or manifest.source.name)}"
+        )
         echo(
             f"Accuracy was not measured: {cause}. With clips and scripts that suit the model, "
             f"run `asrport validate {shlex.quote(str(folder))} --clips CLIPS{source}`."
@@ -66,9 +71,12 @@ def _print_json(folder: Path) -> None:
     echo(as_json({"folder": str(folder), **parts}))
 
 
-def _reported(run: Callable[[], Any], wants_json: bool) -> Path:
-    """Runs an export or a validation, and prints its result, even if that is a failure."""
-    show = _print_json if wants_json else _print_variants
+def _reported(run: Callable[[], Any], wants_json: bool, location: str | None) -> Path:
+    """Runs an export or a validation, and prints its result, even if that is a failure.
+
+    `location` is the source as the user gave it.
+    """
+    show = _print_json if wants_json else partial(_print_variants, location=location)
     try:
         folder: Path = run().folder
     except GateError as failure:
@@ -137,7 +145,9 @@ def export(model: str, push: str | None, wants_json: bool, **settings: Any) -> N
     require_extra("export", "`asrport export`")
     progress = screen_progress()
     folder = _reported(
-        lambda: asrport.export_model(recipe, progress=progress, **settings), wants_json
+        lambda: asrport.export_model(recipe, progress=progress, **settings),
+        wants_json,
+        recipe.source.location,
     )
     if push:
         result = asrport.push_bundle(folder, push, progress=progress, **pushing)
@@ -158,7 +168,9 @@ def validate(bundle: str, wants_json: bool, **settings: Any) -> None:
 
     require_extra("export", "`asrport validate`")
     _reported(
-        lambda: asrport.validate_bundle(bundle, progress=screen_progress(), **settings), wants_json
+        lambda: asrport.validate_bundle(bundle, progress=screen_progress(), **settings),
+        wants_json,
+        settings["source"],
     )
 
 
