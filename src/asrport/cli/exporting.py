@@ -43,7 +43,7 @@ def _print_variants(folder: Path, location: str | None) -> None:
         cause = (
             "the clips have no scripts"
             if report.judged_clips
-            else f"the source model mostly guesses at the {report.clip_set}, so only the numeric gates apply"
+            else f"the source mostly guesses at the {report.clip_set}, so only numeric gates apply"
         )
         source = (
             ""
