@@ -12,6 +12,7 @@ from safetensors.torch import load_file, save_file
 
 from asrport.speech.folders import read_clips
 from asrport.speech.sets import built_in
+from asrport.support.hub import with_retries
 from asrport.validate.metrics import words_of
 
 REPOS = {"tdt": "nvidia/parakeet-tdt-0.6b-v3", "ctc": "nvidia/parakeet-ctc-0.6b"}
@@ -19,7 +20,8 @@ FIXTURE_WORDS = words_of("Did you remember to water the tomatoes while we were a
 
 
 def download(kind):
-    return Path(snapshot_download(REPOS[kind], allow_patterns=["*.json", "*.safetensors"]))
+    patterns = ["*.json", "*.safetensors"]
+    return Path(with_retries(lambda: snapshot_download(REPOS[kind], allow_patterns=patterns)))
 
 
 def speech(english_only=False):
