@@ -186,10 +186,11 @@ def inspect(model: str, wants_json: bool, **settings: Any) -> None:
         echo(as_json(found))
         return
     features, encoder, head = found.spec.features, found.spec.encoder, found.spec.head
+    table, blank = found.spec.language_table, "end of text" if head.text_decoder else "blank"
     facts = {
         "Source": f"{found.name} ({found.format}), {found.parameters / 1e6:,.1f} M parameters",
         "Heads": f"{', '.join(found.heads)}; this one is {head.kind.upper()}",
-        "Tokens": f"{head.classes}, with the blank at {head.blank_id}",
+        "Tokens": f"{head.classes}, with the {blank} at {head.blank_id}",
         "Durations": ", ".join(map(str, head.durations)),
         "Encoder": f"{encoder.layers} layers of width {encoder.width}, {encoder.heads} heads, "
         f"{encoder.conv_norm}, {'causal ' if encoder.causal_subsampling else ''}"
@@ -199,7 +200,7 @@ def inspect(model: str, wants_json: bool, **settings: Any) -> None:
         ),
         "Features": f"{features.mel_bins} mel bins at {features.sample_rate} Hz, "
         f"{'normalised per feature' if features.normalize else 'not normalised'}",
-        "Languages": ", ".join(found.spec.prompt.languages) if found.spec.prompt else "",
+        "Languages": ", ".join(table.languages) if table else "",
         "Variants": ", ".join(VARIANTS),
     }
     facts |= {

@@ -47,6 +47,10 @@ hints = together(
         help="Names and terms to listen for, one on each line.",
     ),
     click.option("--language", metavar="CODE", help="Keep to this language, such as uk."),
+    click.option("--target-language", metavar="CODE", help="With Canary: translate into this."),
+    click.option(
+        "--punctuation/--no-punctuation", default=True, help="With Canary or Cohere. Default: on."
+    ),
 )
 source = click.option("--source", metavar="PATH|REPO", help="Use this copy of the source.")
 tokenizer = click.option(

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _SUFFIXES = {"text": "txt", "json": "json", "srt": "srt", "vtt": "vtt"}
 _LIMITS = ("max_line_characters", "max_lines", "min_seconds", "max_seconds")
-_HINTS = ("phrases", "language")
+_HINTS = ("phrases", "language", "target_language", "punctuation")
 
 
 def _formatted(form: str, name: str, found: Transcript, limits: dict[str, Any]) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 import onnxruntime
 
 from asrport.contract.graph import GraphSpec, Interface, Port
-from asrport.contract.model import PromptSpec
+from asrport.contract.model import LanguageTable, Task
 from asrport.contract.weights import Array, Tensors
 from asrport.errors import BundleError, OptionError
 from asrport.heads.catalog import head_for
@@ -61,7 +61,7 @@ class Graph:
         }
 
 
-def prompt_language(prompt: PromptSpec, language: str | None) -> str:
+def prompt_language(prompt: LanguageTable, language: str | None) -> str:
     """A prompted model's own name for a language, or its default."""
     if name := prompt.name_of(language):
         return name
@@ -140,7 +140,7 @@ class Engine:
         """
         encoded = self.encode(features, valid_frames, language)
         clip_frames = self.interface.model.encoder.subsampled(len(features)) if as_source else None
-        decoder = self.head.open_decoder(self.graphs, clip_frames)
+        decoder = self.head.open_decoder(self.graphs, clip_frames, Task(language))
         decoder.feed(encoded)
         return encoded, decoder.decoded
 

@@ -90,6 +90,8 @@ class Listener:
                 for word in self._hear_all(half, depth - 1)
             ]
             return found if _confidence(found) >= MIN_CONFIDENCE else []
+        if not self.engine.head.has_times:
+            return words
         gap_starts = [piece.start / self.rate, *(word.end for word in words)]
         gap_stops = [*(word.start for word in words), piece.stop / self.rate]
         for start, stop in zip(gap_starts, gap_stops, strict=True):
@@ -118,7 +120,7 @@ class Listener:
         if valid < 2:  # one frame cannot be normalised
             return []
         decoder = self.guide.open_decoder(self.engine)
-        decoder.feed(self.engine.encode(features, valid, self.guide.language))
+        decoder.feed(self.engine.encode(features, valid, self.guide.task.language))
         groups = self.speller.group(decoder.finish())
         start, stop = piece.start / self.rate, piece.stop / self.rate
         return self.speller.words(groups, start, stop, lead / self.rate)

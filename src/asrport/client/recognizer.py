@@ -19,10 +19,12 @@ from asrport.client.seams import spliced
 from asrport.client.search import Guide
 from asrport.client.segments import PIECE_SECONDS, split_at_pauses, window_samples
 from asrport.client.sessions import Sessions
-from asrport.client.streams import ChunkStream, Stream, WindowStream
+from asrport.client.streams import ChunkStream, PauseStream, Stream, WindowStream
 from asrport.client.text import Speller, Transcript, Word
+from asrport.contract.model import Task
 from asrport.contract.weights import Array
 from asrport.errors import AudioError, BundleError, OptionError
+from asrport.heads.catalog import head_for
 
 type OnProgress = Callable[[float], object]
 # More than the words that an overlap of two pieces can hold.
@@ -30,10 +32,15 @@ _SEAM_WORDS = 100
 
 
 class Hints(TypedDict, total=False):
-    """What to listen for, a language to keep to, and whether each channel has its own speaker."""
+    """What to listen for, a language to keep to, and whether each channel has its own speaker.
+
+    A model with an attention decoder can also write another language, or no punctuation.
+    """
 
     phrases: Iterable[str]
     language: str | None
+    target_language: str | None
+    punctuation: bool
     channels: Literal["mix", "separate"]
 
 
@@ -60,6 +67,7 @@ class BundleRecognizer:
         self.interface = interface = read_interface(folder)
         self.variant = choose_variant(interface, variant, provider)
         warn_if_failed(folder)
+        self._has_times = head_for(interface.model.head).has_times
         self.sample_rate = interface.model.features.sample_rate
         longest = PIECE_SECONDS * self.sample_rate
         self._longest = min(longest, window_samples(interface) or longest)
@@ -125,6 +133,8 @@ class BundleRecognizer:
         *,
         phrases: Iterable[str] = (),
         language: str | None = None,
+        target_language: str | None = None,
+        punctuation: bool = True,
         channels: Literal["mix", "separate"] = "mix",
     ) -> Generator[Transcript | AudioError]:
         """Yields each recording's transcript in order, or the error that kept it from being read.
@@ -133,7 +143,7 @@ class BundleRecognizer:
         """
         if channels not in ("mix", "separate"):
             raise OptionError(f"`channels` is mix or separate, not {channels!r}.")
-        guide = self._guide(phrases, language)
+        guide = self._guide(phrases, Task(language, target_language, punctuation))
         rate = sample_rate or self.sample_rate
         jobs = (job for audio in recordings for job in self._jobs(audio, rate, channels, guide))
         first_jobs, is_long = _read_ahead(jobs, self._sessions.seconds_for_side_by_side())
@@ -159,13 +169,22 @@ class BundleRecognizer:
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def stream(self, *, phrases: Iterable[str] = (), language: str | None = None) -> Stream:
+    def stream(
+        self,
+        *,
+        phrases: Iterable[str] = (),
+        language: str | None = None,
+        target_language: str | None = None,
+        punctuation: bool = True,
+    ) -> Stream:
         """Opens a stream, which gives words while the audio is still arriving."""
-        kind = ChunkStream if self.interface.streaming else WindowStream
-        return kind(self._listener(self._guide(phrases, language)))
+        listener = self._listener(self._guide(phrases, Task(language, target_language, punctuation)))
+        if self.interface.streaming:
+            return ChunkStream(listener)
+        return WindowStream(listener) if self._has_times else PauseStream(listener)
 
-    def _guide(self, phrases: Iterable[str], language: str | None) -> Guide:
-        return Guide(self.speller, phrases, language, self.interface.model.prompt)
+    def _guide(self, phrases: Iterable[str], asked: Task) -> Guide:
+        return Guide(self.speller, self.interface.model, phrases, asked)
 
     def _listener(self, guide: Guide, side_by_side: bool = False) -> Listener:
         engine = self._sessions.engine(side_by_side)
@@ -196,7 +215,7 @@ class BundleRecognizer:
     ) -> Iterator[_Job]:
         rate = self.sample_rate
         if not self.interface.streaming:
-            for piece in split_at_pauses(blocks, rate, self._longest):
+            for piece in split_at_pauses(blocks, rate, self._longest, self._has_times):
                 yield _Job(
                     partial(Listener.hear, piece=piece),
                     piece.start / rate,

@@ -17,7 +17,7 @@ import regex
 from asrport.client.graphs import Engine, prompt_language
 from asrport.client.phrases import Phrases, lowered
 from asrport.client.text import Speller, is_unspaced
-from asrport.contract.model import PromptSpec
+from asrport.contract.model import ModelSpec, Task
 from asrport.contract.weights import Array
 from asrport.errors import OptionError
 from asrport.heads.head import Decoder, Emission
@@ -55,26 +55,37 @@ def _foreign_tokens(speller: Speller, language: str) -> Array:
     return np.array([bool(foreign.search(text)) for text in texts])
 
 
+def _task(model: ModelSpec, asked: Task) -> Task:
+    """What the user asked for, in the model's own names."""
+    table = model.language_table
+    if not model.head.text_decoder and (asked.target_language or not asked.punctuation):
+        raise OptionError(
+            "Only a model with an attention decoder, such as Canary, can translate or leave out "
+            "its punctuation."
+        )
+    if table is None:
+        return Task()
+    target = asked.target_language and prompt_language(table, asked.target_language)
+    return Task(prompt_language(table, asked.language), target, asked.punctuation)
+
+
 class Guide:
     """What a user knows about a recording. Without phrases or language, decoding is greedy."""
 
     def __init__(
-        self,
-        speller: Speller,
-        phrases: Iterable[str],
-        language: str | None,
-        prompt: PromptSpec | None = None,
+        self, speller: Speller, model: ModelSpec, phrases: Iterable[str], asked: Task
     ) -> None:
-        self.speller, self.phrases = speller, Phrases(phrases)
+        self.speller, self.phrases, self.task = speller, Phrases(phrases), _task(model, asked)
         tenfolds = math.log10(max(len(self.phrases.typed) / SHORT_LIST, 1))
         self.penalty = PENALTY_PER_TENFOLD * tenfolds
-        # A model that takes a prompt is told the language. Any other is held to its script.
-        self.language = prompt_language(prompt, language) if prompt else None
-        self.foreign = _foreign_tokens(speller, language) if language and not prompt else None
+        # A model that cannot be told the language is held to its script.
+        self.foreign = None
+        if asked.language and not model.language_table:
+            self.foreign = _foreign_tokens(speller, asked.language)
 
     def open_decoder(self, engine: Engine) -> Decoder | Search:
         """Starts decoding one utterance or stream."""
-        decoder = engine.head.open_decoder(engine.graphs)
+        decoder = engine.head.open_decoder(engine.graphs, task=self.task)
         return Search(decoder, self) if self.phrases.typed or self.foreign is not None else decoder
 
 
@@ -89,18 +100,16 @@ class Search:
     """Stands in for a head's decoder. It has the same methods, but keeps several paths."""
 
     def __init__(self, decoder: Decoder, guide: Guide) -> None:
-        self.guide, self.paths, self.frames_fed = guide, [_Path(decoder)], 0
+        self.guide, self.paths = guide, [_Path(decoder)]
 
     def feed(self, encoded: Array) -> None:
         """Decodes the next encoder frames, [frames, width]. The hindmost path always steps next."""
-        first, self.frames_fed = self.frames_fed, self.frames_fed + len(encoded)
-        while (
-            path := min(self.paths, key=lambda p: p.decoder.frame)
-        ).decoder.frame < self.frames_fed:
+        for path in self.paths:
+            path.decoder.receive(encoded)
+        while moving := [path for path in self.paths if path.decoder.can_step]:
+            path = min(moving, key=lambda path: path.decoder.frame)
             others = [other for other in self.paths if other is not path]
-            self.paths = self._pruned(
-                [*others, *self._steps(path, encoded[path.decoder.frame - first])]
-            )
+            self.paths = self._pruned([*others, *self._steps(path)])
 
     @property
     def settled(self) -> int:
@@ -119,18 +128,21 @@ class Search:
     @property
     def pending(self) -> list[Emission]:
         """The best path's emissions that have not been taken."""
-        return max(self.paths, key=lambda path: path.score).decoder.pending
+        return self._best().pending
+
+    def _best(self) -> Decoder:
+        return max(self.paths, key=lambda path: path.score).decoder
 
     def finish(self) -> list[Emission]:
         """The rest of the best path, once the audio has ended."""
         for path in self.paths:
             self._close_phrase(path)
-        return self.pending
+        return self._best().finish()
 
-    def _steps(self, path: _Path, frame: Array) -> Iterator[_Path]:
+    def _steps(self, path: _Path) -> Iterator[_Path]:
         """The path after the model's own choice, and after each choice that a phrase wants."""
         guide, blank = self.guide, path.decoder.blank_id
-        logits = path.decoder.look(frame)
+        logits = path.decoder.look()
         scores, best = logits - logits.max(), int(logits.argmax())
         if guide.foreign is not None:
             scores[guide.foreign] = -np.inf
@@ -149,7 +161,8 @@ class Search:
     def _is_wanted(self, path: _Path, token: int) -> bool:
         spelling, phrases = lowered(self.guide.speller.spellings[token]), self.guide.phrases
         if token == path.decoder.blank_id:
-            return any(len(match) > 1 for match in path.matches)
+            is_inside = any(len(match) > 1 for match in path.matches)
+            return is_inside and not path.decoder.blank_ends_text
         ends_phrase = phrases.whole(path.matches) and _ends_word(spelling)
         return bool(spelling and (ends_phrase or phrases.extended(path.matches, spelling)))
 
@@ -192,7 +205,8 @@ class Search:
             deficit = PHRASE_DEFICIT if path.matches else PLAIN_DEFICIT
             if path.score >= paths[0].score - deficit and len(kept) < MAX_PATHS:
                 last = tuple(emission.token for emission in path.decoder.pending[-1:])
-                kept.setdefault((path.decoder.frame, path.matches, last), path)
+                place = (path.decoder.frame, path.decoder.has_stopped)
+                kept.setdefault((place, path.matches, last), path)
         return list(kept.values())
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from asrport.contract.graph import Interface
 from asrport.contract.weights import Array
+from asrport.heads.catalog import head_for
 
 # Attention costs more on longer pieces, and shorter ones lack context.
 PIECE_SECONDS = 20
@@ -36,11 +37,13 @@ class Piece:
 
 
 def window_samples(interface: Interface) -> int | None:
-    """The most audio that a fixed-frame graph takes at once."""
-    if interface.fixed_frames is None:
-        return None
-    features = interface.model.features
-    return interface.fixed_frames * features.hop_samples - features.leading_samples
+    """The most audio that a fixed-frame graph, or the head, takes at once."""
+    features, limits = interface.model.features, []
+    if seconds := head_for(interface.model.head).longest_seconds:
+        limits.append(seconds * features.sample_rate)
+    if frames := interface.fixed_frames:
+        limits.append(frames * features.hop_samples - features.leading_samples)
+    return min(limits, default=None)
 
 
 def _loudness(samples: Array, frame: int) -> tuple[Array, float]:
@@ -67,7 +70,7 @@ def _quietest(energy: Array, first: int, last: int) -> tuple[int, float]:
     return first + int(stretches.argmin()) + width // 2, float(stretches.min())
 
 
-def _next_cut(samples: Array, rate: int, longest: int) -> tuple[int, int]:
+def _next_cut(samples: Array, rate: int, longest: int, overlaps: bool) -> tuple[int, int]:
     """Where the first piece of `samples` stops, and where the next one starts."""
     frame = max(2, min(round(LOUDNESS_SECONDS * rate), longest // 40))
     energy, quiet = _loudness(samples[:longest], frame)
@@ -80,7 +83,7 @@ def _next_cut(samples: Array, rate: int, longest: int) -> tuple[int, int]:
     overlap = min(round(OVERLAP_SECONDS * rate), longest // 8)
     centre, level = _quietest(energy, len(energy) // 2, (longest - overlap) // frame)
     middle = centre * frame
-    return (middle, middle) if level <= quiet else (middle + overlap, middle - overlap)
+    return (middle, middle) if level <= quiet or not overlaps else (middle + overlap, middle - overlap)
 
 
 def halves(piece: Piece, rate: int) -> tuple[Piece, Piece]:
@@ -91,8 +94,11 @@ def halves(piece: Piece, rate: int) -> tuple[Piece, Piece]:
     return Piece(piece.samples[:cut], piece.start), Piece(piece.samples[cut:], piece.start + cut)
 
 
-def split_at_pauses(blocks: Iterable[Array], rate: int, longest: int) -> Iterator[Piece]:
-    """Pieces of at most `longest` samples that cover the audio, however it comes in blocks."""
+def split_at_pauses(blocks: Iterable[Array], rate: int, longest: int, overlaps: bool = True) -> Iterator[Piece]:
+    """Pieces of at most `longest` samples that cover the audio, however it comes in blocks.
+
+    Overlaps are joined by their words' times, so a head that has none must do without.
+    """
     held: list[Array] = []
     count = start = 0
 
@@ -100,7 +106,7 @@ def split_at_pauses(blocks: Iterable[Array], rate: int, longest: int) -> Iterato
         nonlocal held, count, start
         while count > left:
             samples = np.concatenate(held) if len(held) > 1 else held[0]
-            stop, following = _next_cut(samples, rate, longest)
+            stop, following = _next_cut(samples, rate, longest, overlaps)
             yield Piece(samples[:stop], start)
             held, count, start = [samples[following:]], count - following, start + following
 

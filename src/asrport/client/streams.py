@@ -11,7 +11,7 @@ from asrport.client.features import MelStream
 from asrport.client.graphs import ChunkEncoder
 from asrport.client.hearing import LIVE_FRAMINGS, Listener
 from asrport.client.seams import following, is_same
-from asrport.client.segments import Piece
+from asrport.client.segments import Piece, split_at_pauses
 from asrport.client.text import Word, join_words
 from asrport.contract.weights import Array
 from asrport.errors import OptionError
@@ -88,7 +88,7 @@ class ChunkStream(Stream):
         super().__init__(listener)
         self._mel, self._encoder = (
             MelStream(listener.front_end),
-            ChunkEncoder(listener.engine, listener.guide.language),
+            ChunkEncoder(listener.engine, listener.guide.task.language),
         )
         self._decoder = listener.guide.open_decoder(listener.engine)
 
@@ -114,17 +114,14 @@ class ChunkStream(Stream):
         return words[:-1] if speller.text(held) else words
 
 
-class WindowStream(Stream):
-    """For any other encoder, which hears a window of the latest audio again and again."""
+class RehearingStream(Stream):
+    """For an encoder that does not stream. It hears the latest audio again and again."""
 
     def __init__(self, listener: Listener) -> None:
-        super().__init__(replace(listener, framings=LIVE_FRAMINGS))
+        super().__init__(listener)
         self._window, self._fresh = Piece(np.zeros(0, np.float32), 0), list[Array]()
         self._heard_samples = 0
-        self._last_settled: Word | None = None
         self._unsettled: list[Word] = []
-        # A short fixed window leaves room for less of everything.
-        self._scale = min(1, listener.longest / self._rate / 2 / MOST_CONTEXT_SECONDS)
 
     @property
     def partial(self) -> str:
@@ -148,6 +145,39 @@ class WindowStream(Stream):
     def _step_samples(self) -> float:
         window = self._heard_samples - self._window.start
         return max(STEP_SECONDS * self._rate, window / (MOST_HEARINGS - 1))
+
+    def _drop_before(self, sample: int) -> None:
+        dropped = max(0, sample - self._window.start)
+        self._window = Piece(self._window.samples[dropped:], self._window.start + dropped)
+
+    @abstractmethod
+    def _settle(self, piece: Piece, is_end: bool) -> list[Word]:
+        """Hears the window's first piece, and drops the audio that it no longer needs."""
+
+
+class PauseStream(RehearingStream):
+    """For a head whose words have no times. They settle at a pause, or when the window is full."""
+
+    def _settle(self, piece: Piece, is_end: bool) -> list[Word]:
+        longest = self._listener.longest
+        # One sample less makes a full window too long, so that it is cut.
+        limit = longest if is_end else longest - 1
+        parts = list(split_at_pauses([piece.samples], self._rate, limit, overlaps=False))
+        heard = [self._listener.hear(Piece(p.samples, piece.start + p.start)) for p in parts]
+        self._unsettled = [] if is_end else heard.pop()
+        if not is_end:
+            self._drop_before(piece.start + parts[-1].start)
+        return [word for words in heard for word in words]
+
+
+class WindowStream(RehearingStream):
+    """For any other head. A word settles once enough has been heard after it."""
+
+    def __init__(self, listener: Listener) -> None:
+        super().__init__(replace(listener, framings=LIVE_FRAMINGS))
+        self._last_settled: Word | None = None
+        # A short fixed window leaves room for less of everything.
+        self._scale = min(1, listener.longest / self._rate / 2 / MOST_CONTEXT_SECONDS)
 
     def _settle(self, piece: Piece, is_end: bool) -> list[Word]:
         heard, now = self._listener.hear(piece), piece.stop / self._rate
@@ -178,6 +208,5 @@ class WindowStream(Stream):
             latest = horizon - LEAST_CONTEXT_SECONDS * self._scale
             starts = [word.start for word in heard if latest - 1 < word.start <= latest]
             start = max(starts, default=latest)
-        dropped = max(0, round(start * self._rate) - piece.start)
-        self._window = Piece(self._window.samples[dropped:], piece.start + dropped)
+        self._drop_before(round(start * self._rate))
         return settled

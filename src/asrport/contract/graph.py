@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
-from asrport.contract.model import EncoderSpec, FeatureSpec, HeadSpec, ModelSpec, PromptSpec
+from asrport.contract.model import EncoderSpec, FeatureSpec, HeadSpec, ModelSpec, PromptSpec, TextDecoderSpec
 
 F32, I32, I64 = "float32", "int32", "int64"
 MEL_FILTERS_PATH = "fixture/mel_filters.npy"
@@ -37,7 +37,11 @@ class Port:
 
 @dataclass(frozen=True)
 class GraphSpec:
-    """One ONNX file. `role` is encoder, decoder_joint, decoder, joiner or preprocessor."""
+    """One ONNX file.
+
+    `role` is encoder, preprocessor, decoder_joint, decoder, joiner, or token_decoder for an
+    attention decoder that takes even its prompt a token at a time.
+    """
 
     role: str
     path: str
@@ -93,12 +97,13 @@ class Interface:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
         """Reads it from a manifest."""
-        model = data["model"]
+        model, text = data["model"], data["model"]["head"].get("text_decoder")
+        head = model["head"] | {"text_decoder": text and _from_known_keys(TextDecoderSpec, text)}
         return cls(
             ModelSpec(
                 _from_known_keys(FeatureSpec, model["features"]),
                 _from_known_keys(EncoderSpec, model["encoder"]),
-                _from_known_keys(HeadSpec, model["head"]),
+                _from_known_keys(HeadSpec, head),
                 _from_known_keys(PromptSpec, model["prompt"]) if model.get("prompt") else None,
             ),
             data["vocabulary_path"],

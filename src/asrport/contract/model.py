@@ -5,6 +5,9 @@ from typing import Literal
 
 # The pieces with which a model marks an end, and what a stream calls each.
 ENDINGS = {"<EOU>": "end_of_utterance", "<EOB>": "end_of_backchannel"}
+# In Canary's prompt, the pieces before the two languages, and those after the punctuation's.
+PROMPT_OPENING = ("<|startofcontext|>", "<|startoftranscript|>", "<|emo:undefined|>")
+PROMPT_CLOSING = ("<|noitn|>", "<|notimestamp|>", "<|nodiarize|>")
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,57 @@ class EncoderSpec:
 
 
 @dataclass(frozen=True)
+class Task:
+    """What a model is told of a recording. Languages go by the model's own names."""
+
+    language: str | None = None
+    target_language: str | None = None
+    punctuation: bool = True
+
+
+@dataclass(frozen=True)
+class LanguageTable:
+    """The number by which a model is told each language. `default` is used when none is given."""
+
+    languages: dict[str, int]
+    default: str
+
+    def name_of(self, language: str | None) -> str | None:
+        """The model's own name for a language: that very one, or else one with the same code."""
+        if language is None:
+            return self.default
+        wanted = language.replace("_", "-").casefold()
+        code = wanted.partition("-")[0]
+        names = {name.casefold(): name for name in self.languages}
+        regional = (name for folded, name in names.items() if folded.startswith(f"{code}-"))
+        return names.get(wanted) or names.get(code) or next(regional, None)
+
+
+@dataclass(frozen=True)
+class TextDecoderSpec(LanguageTable):
+    """A Transformer that writes up to `positions` tokens, counting its prompt."""
+
+    layers: int
+    width: int
+    heads: int
+    feed_forward_width: int
+    positions: int
+    # Whether a linear layer stands between it and the encoder.
+    projects_encoder: bool
+    opening_ids: tuple[int, ...]
+    # The tokens that ask for no punctuation, and for punctuation.
+    punctuation_ids: tuple[int, ...]
+    closing_ids: tuple[int, ...]
+
+    def prompt(self, task: Task) -> list[int]:
+        """The tokens that set it a task."""
+        spoken = task.language or self.default
+        languages = (self.languages[name] for name in (spoken, task.target_language or spoken))
+        punctuation = self.punctuation_ids[task.punctuation]
+        return [*self.opening_ids, *languages, punctuation, *self.closing_ids]
+
+
+@dataclass(frozen=True)
 class HeadSpec:
     """A head's settings. `kind` is a key of `heads.catalog.HEADS`; `classes` counts the blank."""
 
@@ -90,34 +144,22 @@ class HeadSpec:
     stop_ids: tuple[int, ...] = ()
     # Tokens that end an utterance, after which the prediction network starts afresh.
     ending_ids: tuple[int, ...] = ()
+    text_decoder: TextDecoderSpec | None = None
 
     @property
     def encoded_width(self) -> int:
         """The width of a frame as the encoder's graph returns it."""
+        if text := self.text_decoder:
+            return 2 * text.layers * text.width
         return self.joint_width or self.classes
 
 
 @dataclass(frozen=True)
-class PromptSpec:
-    """A network after the encoder that takes one of `count` prompts, each for a language.
-
-    `languages` gives each name's prompt. `default` is the name that is used when none is given.
-    """
+class PromptSpec(LanguageTable):
+    """A network after the encoder that takes one of `count` prompts, each for a language."""
 
     count: int
     hidden_width: int
-    languages: dict[str, int]
-    default: str
-
-    def name_of(self, language: str | None) -> str | None:
-        """The model's own name for a language: that very one, or else one with the same code."""
-        if language is None:
-            return self.default
-        wanted = language.replace("_", "-").casefold()
-        code = wanted.partition("-")[0]
-        names = {name.casefold(): name for name in self.languages}
-        regional = (name for folded, name in names.items() if folded.startswith(f"{code}-"))
-        return names.get(wanted) or names.get(code) or next(regional, None)
 
 
 @dataclass(frozen=True)
@@ -128,6 +170,11 @@ class ModelSpec:
     encoder: EncoderSpec
     head: HeadSpec
     prompt: PromptSpec | None = None
+
+    @property
+    def language_table(self) -> LanguageTable | None:
+        """The languages that it can be told of, if any."""
+        return self.prompt or self.head.text_decoder
 
     @property
     def frame_seconds(self) -> float:

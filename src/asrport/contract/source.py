@@ -7,8 +7,10 @@ from typing import Protocol
 
 from asrport.contract.weights import Array
 
-# How many of a transducer's first steps keep their scores, for the numeric comparison.
+# How many of a decoder's first steps keep their scores, for the numeric comparison.
 SCORED_STEPS = 8
+# An attention decoder is stopped at this many more tokens than frames, as in NeMo's configs.
+EXTRA_TOKENS = 50
 # Two float32 runs of a deep encoder move a score by up to about this much.
 TIE_MARGIN = 5e-4
 
@@ -81,6 +83,8 @@ class SourceFacts:
     spellings: list[str]
     # The prompt for each language's name; empty for a model that takes none.
     languages: dict[str, int] = field(default_factory=dict)
+    # An attention decoder's prompts for each language: without punctuation, and with.
+    prompts: dict[str, list[list[int]]] = field(default_factory=dict)
 
 
 class Reference(Protocol):

@@ -105,8 +105,19 @@ def _layer(spec: ModelSpec, read: Reader) -> Folded:
     return folded
 
 
+def _projection(spec: ModelSpec, read: Reader) -> tuple[torch.Tensor, torch.Tensor]:
+    """The head's linear layers as one weight [outputs, width] and bias."""
+    (weight, bias), *later = (
+        [torch.cat(tensors) for tensors in zip(*map(read.pair, names), strict=True)]
+        for names in head_for(spec.head).projection()
+    )
+    for next_weight, next_bias in later:
+        weight, bias = next_weight @ weight, next_weight @ bias + next_bias
+    return weight, bias
+
+
 def _head(spec: ModelSpec, read: Reader) -> Folded:
-    weight, bias = read.pair(head_for(spec.head).projection)
+    weight, bias = _projection(spec, read)
     if not spec.prompt:
         return {"weight": weight.flatten(1).T, "bias": bias}
     (first, first_bias), (second, second_bias) = (read.pair(f"prompt_kernel.{n}") for n in (0, 2))

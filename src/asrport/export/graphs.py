@@ -119,7 +119,9 @@ class GraphWriter:
         encoder.metadata_props.update(self.layout.metadata(self.target))
         files = self._save(encoder, derived.encoder, encoder_graph)
         for graph in decoder_graphs:
-            files += self._save(adapt(self.skeletons.decoder(), graph), derived.decoder, graph)
+            repair = self.layout.prompt_repair(self.target)
+            decoder = adapt(self.skeletons.decoder(), graph, prompt_repair=repair)
+            files += self._save(decoder, derived.decoder, graph)
         decoder_precision = "q8" if derived.decoder else "fp32"
         return VariantRecord(
             description=variant.description,

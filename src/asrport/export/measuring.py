@@ -151,13 +151,19 @@ def measure(weights: FoldedWeights, batches: list[Tensor], covariance: bool) -> 
         yield measured
     measured = Measured("head", weights.part("head"))
     with _measuring(encoder.head, measured, covariance):
-        encoded = torch.cat([through_head(encoder, spec, batch)[:, 0] for batch in rows])
+        encoded = through_head(encoder, spec, rows[0])[:DECODED_FRAMES, 0]
+        for batch in rows[1:]:
+            through_head(encoder, spec, batch)
     yield measured
-    yield _measure_decoder(weights, encoded[:DECODED_FRAMES].numpy())
+    window = spec.encoder.subsampled(batches[0].shape[1])
+    yield _measure_decoder(weights, encoded, window)
 
 
-def _measure_decoder(weights: FoldedWeights, encoded: Array) -> Measured:
-    """What the head's decoder network, if it has one, sees as it decodes some encoder frames."""
+def _measure_decoder(weights: FoldedWeights, encoded: Tensor, window: int) -> Measured:
+    """What the head's decoder network, if it has one, sees as it decodes some encoder frames.
+
+    encoded: [frames, width], of which each run of `window` frames was encoded on its own.
+    """
     head, measured = head_for(weights.spec.head), Measured("decoder", weights.part("decoder"))
     with torch.device("meta"):
         if (network := head.decoder_network()) is None:
@@ -169,5 +175,6 @@ def _measure_decoder(weights: FoldedWeights, encoded: Array) -> Measured:
         return {role: t.numpy() for role, t in zip(network.output_roles(), outputs, strict=True)}
 
     with _measuring(network, measured, covariance=False):
-        head.open_decoder({"decoder_joint": step}).feed(encoded)
+        for piece in [encoded] if head.has_times else encoded.split(window):
+            head.open_decoder({head.decoder_role: step}).feed(piece.numpy())
     return measured

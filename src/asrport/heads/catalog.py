@@ -2,11 +2,12 @@
 
 from asrport.contract.model import HeadSpec
 from asrport.errors import BundleError
+from asrport.heads.attention import AttentionHead
 from asrport.heads.ctc import Ctc
 from asrport.heads.head import Head
 from asrport.heads.transducer import Transducer
 
-HEADS: dict[str, type[Head]] = {"ctc": Ctc, "rnnt": Transducer, "tdt": Transducer}
+HEADS: dict[str, type[Head]] = {"ctc": Ctc, "rnnt": Transducer, "tdt": Transducer, "aed": AttentionHead}
 
 
 def head_for(spec: HeadSpec) -> Head:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from asrport.contract.model import Task
 from asrport.contract.source import Observation
 from asrport.contract.weights import Array, Shapes, affine_shapes
 from asrport.heads.head import (
@@ -23,9 +24,9 @@ class CtcDecoder(Decoder):
         super().__init__(blank_id)
         self.previous = blank_id
 
-    def look(self, frame: Array) -> Array:
-        self.logits = frame
-        return frame
+    def look(self) -> Array:
+        self.logits = self.present_frame
+        return self.logits
 
     def emits(self, token: int) -> bool:
         return token not in (self.blank_id, self.previous)
@@ -45,14 +46,16 @@ class Ctc(Head):
     """A linear layer from encoder frames to token scores."""
 
     option = "ctc"
-    projection = "ctc"
     scores_frames = True
 
+    def projection(self) -> list[list[str]]:
+        return [["ctc"]]
+
     def tensor_shapes(self, encoder_width: int) -> Shapes:
-        return affine_shapes(self.projection, self.spec.classes, encoder_width, 1)
+        return affine_shapes("ctc", self.spec.classes, encoder_width, 1)
 
     def open_decoder(
-        self, graphs: Mapping[str, RunnableGraph], clip_frames: int | None = None
+        self, graphs: Mapping[str, RunnableGraph], clip_frames: int | None = None, task: Task | None = None
     ) -> Decoder:
         return CtcDecoder(self.spec.blank_id)
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, ClassVar, Protocol, Self
 import numpy as np
 
 from asrport.contract.graph import Port
-from asrport.contract.model import HeadSpec
+from asrport.contract.model import HeadSpec, Task
 from asrport.contract.source import Observation
 from asrport.contract.weights import Array, Shapes, Tensors
 
@@ -60,16 +60,36 @@ class Agreement:
 
 
 class Decoder(ABC):
-    """A decoding in progress. Each step looks at the frame `frame`, and takes one token."""
+    """A decoding in progress. It has got as far as `frame`, and each step takes one token."""
+
+    # Otherwise a blank only moves on, and more text can follow.
+    blank_ends_text: ClassVar[bool] = False
 
     def __init__(self, blank_id: int) -> None:
         self.blank_id, self.decoded = blank_id, Decoded()
-        self.frame = self.frames_fed = 0
+        # The latest encoder frames, [frames, width], and the number of the first of them.
+        self.encoded: Array = np.zeros((0, 0), np.float32)
+        self.frame = self.first_frame = 0
         self.has_stopped = False
 
+    def receive(self, encoded: Array) -> None:
+        """Takes the next encoder frames, [frames, width], once it cannot step any further."""
+        self.first_frame, self.encoded = self.first_frame + len(self.encoded), encoded
+
+    @property
+    def can_step(self) -> bool:
+        """Whether it has frames left to decode."""
+        return self.frame < self.first_frame + len(self.encoded) and not self.has_stopped
+
+    @property
+    def present_frame(self) -> Array:
+        """The encoder frame [width] that it has got to."""
+        frame: Array = self.encoded[self.frame - self.first_frame]
+        return frame
+
     @abstractmethod
-    def look(self, frame: Array) -> Array:
-        """The scores [classes] of the next step's tokens, given its encoder frame [width]."""
+    def look(self) -> Array:
+        """The scores [classes] of the next step's tokens."""
 
     @abstractmethod
     def take(self, token: int) -> None:
@@ -79,11 +99,15 @@ class Decoder(ABC):
         """Whether taking this token would add it to the text."""
         return token != self.blank_id
 
+    def step(self) -> None:
+        """Takes the best token."""
+        self.take(int(self.look().argmax()))
+
     def feed(self, encoded: Array) -> None:
         """Decodes the next encoder frames, [frames, width], greedily into `decoded`."""
-        first, self.frames_fed = self.frames_fed, self.frames_fed + len(encoded)
-        while self.frame < self.frames_fed and not self.has_stopped:
-            self.take(int(self.look(encoded[self.frame - first]).argmax()))
+        self.receive(encoded)
+        while self.can_step:
+            self.step()
 
     def fork(self) -> Self:
         """A copy that can take other tokens. Of `decoded`, it has only the emissions."""
@@ -115,13 +139,24 @@ class Head(ABC):
 
     # What `--head` calls it.
     option: ClassVar[str]
-    # The checkpoint's linear layer with which the encoder's graph ends.
-    projection: ClassVar[str]
-    # Whether that layer gives token scores, so that there is no decoder graph.
+    # Whether the encoder's graph gives token scores, so that there is no decoder graph.
     scores_frames: ClassVar[bool]
+    # Whether each token belongs to a frame. If not, decoding needs a whole piece of audio.
+    has_times: ClassVar[bool] = True
+    # The most audio that it can decode at once, if there is a limit.
+    longest_seconds: ClassVar[int | None] = None
+    # The role of its decoder graph in the native layout.
+    decoder_role: ClassVar[str] = "decoder"
 
     def __init__(self, spec: HeadSpec) -> None:
         self.spec = spec
+
+    @abstractmethod
+    def projection(self) -> list[list[str]]:
+        """The checkpoint's linear layers with which the encoder's graph ends.
+
+        The lists follow one another. The layers of one list stand side by side.
+        """
 
     @abstractmethod
     def tensor_shapes(self, encoder_width: int) -> Shapes:
@@ -137,17 +172,29 @@ class Head(ABC):
 
     @abstractmethod
     def open_decoder(
-        self, graphs: Mapping[str, RunnableGraph], clip_frames: int | None = None
+        self, graphs: Mapping[str, RunnableGraph], clip_frames: int | None = None, task: Task | None = None
     ) -> Decoder:
         """Starts decoding with a variant's graphs, by role.
 
         Given the clip's length in encoder frames, it stops early wherever the source's own loop
-        would, as validation needs. Otherwise it hears every frame.
+        would, as validation needs. Otherwise it hears every frame. Only a head with a prompt
+        reads `task`.
         """
 
-    @abstractmethod
     def agreement(self, source: Observation, found: Decoded) -> Agreement:
         """Compares a decoding with the source's, step by step."""
+        shared = min(len(source.tokens), len(found.tokens))
+        equal = source.tokens[:shared] == found.tokens[:shared]
+        if self.spec.durations:
+            equal &= source.durations[:shared] == found.durations[:shared]
+        if equal.all():
+            same_times = source.frames.tolist() == [e.frame for e in found.emissions]
+            return Agreement(same_times and len(source.tokens) == len(found.tokens), shared)
+        # After a tie the decoder is on another path, and nothing later can be compared.
+        first = int(equal.argmin())
+        if source.tied[first]:
+            return Agreement(exact=True, equal_steps=len(source.tokens))
+        return Agreement(exact=False, equal_steps=first)
 
     @abstractmethod
     def rule(self) -> str:

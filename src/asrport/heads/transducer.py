@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from asrport.contract.graph import F32, I64, Port
-from asrport.contract.model import HeadSpec
+from asrport.contract.model import HeadSpec, Task
 from asrport.contract.source import SCORED_STEPS, Observation
 from asrport.contract.weights import Array, Shapes, Tensors, affine_shapes
 from asrport.heads.head import (
@@ -51,8 +51,8 @@ class TransducerDecoder(Decoder):
         count = np.ones(1, np.int32)
         return {"token": np.array([[token]]), "token_count": count, "hidden": hidden, "cell": cell}
 
-    def look(self, frame: Array) -> Array:
-        feed = {"frame": frame[None, None]}
+    def look(self) -> Array:
+        feed = {"frame": self.present_frame[None, None]}
         if "joiner" in self.graphs:  # the prediction network is a graph of its own
             if "prediction" not in self.state:
                 self.state = self.state | self.graphs["decoder"](self.state)
@@ -71,9 +71,7 @@ class TransducerDecoder(Decoder):
             duration = max(duration, 1)
         else:
             self.state = self._state(token, self.out["next_hidden"], self.out["next_cell"])
-            if (
-                token in self.ending_ids
-            ):  # such a model expects no more, and would miss what follows
+            if token in self.ending_ids:  # it expects no more, and would miss what follows
                 self.state = self.fresh_state
             probability = token_probability(scores[: spec.classes], token)
             decoded.emissions.append(Emission(token, self.frame, max(duration, 1), probability))
@@ -95,8 +93,11 @@ class Transducer(Head):
     """An LSTM prediction network and a joint network."""
 
     option = "transducer"
-    projection = "joint.enc"
     scores_frames = False
+    decoder_role = "decoder_joint"
+
+    def projection(self) -> list[list[str]]:
+        return [["joint.enc"]]
 
     def tensor_shapes(self, encoder_width: int) -> Shapes:
         spec, width = self.spec, self.spec.lstm_width
@@ -108,7 +109,7 @@ class Transducer(Head):
                     width,
                 )
                 shapes[f"decoder.prediction.dec_rnn.lstm.bias_{side}_l{layer}"] = (4 * width,)
-        shapes |= affine_shapes(self.projection, spec.joint_width, encoder_width)
+        shapes |= affine_shapes("joint.enc", spec.joint_width, encoder_width)
         shapes |= affine_shapes("joint.pred", spec.joint_width, width)
         outputs = spec.classes + len(spec.durations)
         return shapes | affine_shapes("joint.out", outputs, spec.joint_width)
@@ -141,23 +142,9 @@ class Transducer(Head):
         return DecoderJoint(self.spec)
 
     def open_decoder(
-        self, graphs: Mapping[str, RunnableGraph], clip_frames: int | None = None
+        self, graphs: Mapping[str, RunnableGraph], clip_frames: int | None = None, task: Task | None = None
     ) -> Decoder:
         return TransducerDecoder(self.spec, graphs, clip_frames)
-
-    def agreement(self, source: Observation, found: Decoded) -> Agreement:
-        shared = min(len(source.tokens), len(found.tokens))
-        equal = source.tokens[:shared] == found.tokens[:shared]
-        if self.spec.durations:
-            equal &= source.durations[:shared] == found.durations[:shared]
-        if equal.all():
-            same_times = source.frames.tolist() == [e.frame for e in found.emissions]
-            return Agreement(same_times and len(source.tokens) == len(found.tokens), shared)
-        # After a tie the decoder is on another path, and nothing later can be compared.
-        first = int(equal.argmin())
-        if source.tied[first]:
-            return Agreement(exact=True, equal_steps=len(source.tokens))
-        return Agreement(exact=False, equal_steps=first)
 
     def rule(self) -> str:
         spec = self.spec

@@ -6,6 +6,7 @@ from onnx_ir.passes import common as passes
 
 from asrport.contract.graph import GraphSpec, Port
 from asrport.contract.weights import Array
+from asrport.layouts.layout import PromptRepair
 from asrport.support.editing import Editor, is_weight
 
 
@@ -23,7 +24,45 @@ def _derived_output(editor: Editor, role: str, made: dict[str, ir.Value]) -> ir.
     if role == "joint_logits":
         scores = [made[name] for name in ("token_logits", "duration_logits") if name in made]
         return editor.op("Unsqueeze", editor.op("Concat", *scores, axis=1), editor.constant([1, 2]))
+    if role == "step_log_probs":
+        log_probs = editor.op("LogSoftmax", made["token_logits"], axis=-1)
+        return editor.op("Unsqueeze", log_probs, editor.constant([1]))
+    if role == "next_stacked_cache":
+        return editor.op("Unsqueeze", made["next_cache"], editor.constant([0]))
+    if role == "encoded_mask":
+        is_valid = _valid_frames(editor, made["encoded"], made["encoded_lengths"])
+        return editor.op("Squeeze", is_valid, editor.constant([2]))
     return made[role]
+
+
+def _derived_inputs(editor: Editor, given: dict[str, ir.Value]) -> dict[str, ir.Value]:
+    """The skeleton's inputs that a layout gives in another form."""
+    op, constant, derived = editor.op, editor.constant, {}
+    for mask, lengths in (("mask", "lengths"), ("encoded_mask", "encoded_lengths")):
+        if mask in given:
+            counted = editor.cast(given[mask], ir.DataType.INT64)
+            derived[lengths] = op("ReduceSum", counted, constant([1]), keepdims=0)
+    if "stacked_cache" in given:
+        derived["cache"] = op("Squeeze", given["stacked_cache"], constant([0]))
+    if "token_and_position" in given:
+        derived["tokens"] = op("Gather", given["token_and_position"], constant([0]), axis=1)
+    return derived
+
+
+def _repaired_tokens(editor: Editor, given: dict[str, ir.Value], repair: PromptRepair) -> ir.Value:
+    """The tokens [batch, count], of which a prompt is made to open as the source's does."""
+    op, constant, integer = editor.op, editor.constant, ir.DataType.INT64
+    tokens = editor.cast(given["tokens"], integer)
+    first = op("Gather", tokens, constant([0]), axis=1)
+    difference = op("Sub", first, constant(repair.first_id))
+    differs = op("Min", op("ReduceMax", op("Abs", difference), keepdims=0), constant([1]))
+    past = op("Shape", given["cache"], start=1, end=2, dtype=integer)
+    # [1]: 1 where this is a prompt that needs the repair, else 0.
+    start = op("Max", op("Sub", differs, past), constant([0]))
+    if repair.is_missing:
+        tokens = op("Concat", op("Sub", first, difference), tokens, axis=1)
+        start = op("Sub", constant([1]), start)
+    return op("Slice", tokens, start, constant([np.iinfo(np.int64).max]), constant([1]))
 
 
 def _skip_padding(editor: Editor, given: dict[str, ir.Value]) -> None:
@@ -39,12 +78,17 @@ def _pad_frames(editor: Editor, value: ir.Value, frames: int) -> ir.Value:
     return editor.op("Pad", value, pads)
 
 
-def _fill_padding(editor: Editor, value: ir.Value, lengths: ir.Value, frame: Array) -> ir.Value:
+def _valid_frames(editor: Editor, value: ir.Value, lengths: ir.Value) -> ir.Value:
+    """[batch, frames, 1], true for each frame of `value` that is within its clip."""
     op, constant = editor.op, editor.constant
     count = op("Squeeze", op("Shape", value, start=1, end=2, dtype=ir.DataType.INT64))
     index = op("Unsqueeze", op("Range", constant(0), count, constant(1)), constant([1]))
-    is_valid = op("Less", index, op("Unsqueeze", lengths, constant([1, 2])), dtype=ir.DataType.BOOL)
-    return op("Where", is_valid, value, editor.real(frame), dtype=ir.DataType.FLOAT)
+    return op("Less", index, op("Unsqueeze", lengths, constant([1, 2])), dtype=ir.DataType.BOOL)
+
+
+def _fill_padding(editor: Editor, value: ir.Value, lengths: ir.Value, frame: Array) -> ir.Value:
+    is_valid = _valid_frames(editor, value, lengths)
+    return editor.op("Where", is_valid, value, editor.real(frame), dtype=ir.DataType.FLOAT)
 
 
 def adapt(
@@ -52,6 +96,7 @@ def adapt(
     spec: GraphSpec,
     skip_padding: bool = False,
     padding_frame: Array | None = None,
+    prompt_repair: PromptRepair | None = None,
 ) -> ir.Model:
     """Gives a skeleton the ports of `spec`, in place, and drops whatever they do not need.
 
@@ -66,8 +111,9 @@ def adapt(
     graph.outputs.clear()
     ports = [_port_value(port) for port in spec.inputs]
     given = {p.role: _swap_last_axes(editor, v, p) for p, v in zip(spec.inputs, ports, strict=True)}
-    if "mask" in given:
-        given["lengths"] = editor.op("ReduceSum", given["mask"], editor.constant([1]), keepdims=0)
+    given |= _derived_inputs(editor, given)
+    if prompt_repair:
+        given["tokens"] = _repaired_tokens(editor, given, prompt_repair)
     if skip_padding:
         _skip_padding(editor, given)
     for role in [role for role in given if role in made]:
@@ -79,6 +125,8 @@ def adapt(
             value = _pad_frames(editor, value, int(port.shape[1]))
         if padding_frame is not None and port.role in ("encoded", "log_probs"):
             value = _fill_padding(editor, value, made["encoded_lengths"], padding_frame)
+        if port.role == "encoded_mask":
+            value = editor.cast(value, _port_value(port).dtype)
         value = _swap_last_axes(editor, value, port)
         value = editor.op("Identity", value) if value.is_graph_input() else value
         value.name, value.shape = port.name, ir.Shape(port.shape)

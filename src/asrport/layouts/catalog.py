@@ -24,6 +24,7 @@ def _streaming_refusals(target: Target) -> dict[str, bool]:
         "its convolutions look ahead": encoder.conv_left != encoder.conv_kernel - 1,
         "its subsampling looks ahead": not encoder.causal_subsampling,
         "it normalises features over the whole clip": target.spec.features.normalize,
+        "its decoder needs a whole utterance": not target.head.has_times,
     }
 
 
@@ -37,6 +38,8 @@ def layout_for(target: Target) -> Layout:
     recipe = target.recipe
     if recipe.streaming:
         _refuse("This model cannot stream", _streaming_refusals(target))
+    if recipe.demo and not target.head.has_times:
+        raise OptionError("The demo page cannot run a model with an attention decoder: drop --demo.")
     layout = LAYOUTS[recipe.layout]
     _refuse(f"{recipe.layout} would get this export wrong", layout.refusals(target))
     return layout.suited_to(target)

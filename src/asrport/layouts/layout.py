@@ -102,6 +102,14 @@ class Made:
     data_files: dict[str, int]
 
 
+@dataclass(frozen=True)
+class PromptRepair:
+    """A prompt must open with `first_id`. One that does not lacks it, or has a token too many."""
+
+    first_id: int
+    is_missing: bool
+
+
 class Layout(ABC):
     """The files that one runtime expects."""
 
@@ -139,6 +147,10 @@ class Layout(ABC):
 
     def padding_frame(self, target: Target) -> Array | None:
         """What the encoder must return past a clip's end, if the runtime ignores its length."""
+        return None
+
+    def prompt_repair(self, target: Target) -> PromptRepair | None:
+        """For a runtime whose own prompt opens otherwise than the source's."""
         return None
 
     def suited_to(self, target: Target) -> Layout:

@@ -128,10 +128,10 @@ class Native(Layout):
                 "logits", "log_probs" if target.spec.head.log_probs else "encoded"
             )
             return (GraphSpec("encoder", f"onnx/model{suffix}.onnx", inputs, (logits, *rest)),)
-        encoded = target.encoded("encoder_outputs")
+        encoded, role = target.encoded("encoder_outputs"), target.head.decoder_role
         return (
             GraphSpec("encoder", f"onnx/encoder_model{suffix}.onnx", inputs, (encoded, *rest)),
-            GraphSpec("decoder_joint", f"onnx/decoder_joint_model{suffix}.onnx", *decoder_ports),
+            GraphSpec(role, f"onnx/{role}_model{suffix}.onnx", *decoder_ports),
         )
 
     def sidecars(self, target: Target, made: Made) -> Files:
@@ -145,7 +145,9 @@ class Native(Layout):
             "tokenizer.json": _tokenizer(target),
             "tokenizer_config.json": {"tokenizer_class": "ParakeetTokenizer", "pad_token": blank},
         }
-        if not target.head.scores_frames:
+        if head.text_decoder:  # no Parakeet class could load it
+            derived = {"tokenizer.json": derived["tokenizer.json"]}
+        elif not target.head.scores_frames:
             derived["generation_config.json"] = {"decoder_start_token_id": head.blank_id}
         files = {name: json_bytes(value) for name, value in derived.items()} | target.configs
         if target.head.scores_frames:

@@ -1,9 +1,11 @@
 """What onnx-asr, parakeet.js and sherpa-onnx have in common: NeMo's own export conventions."""
 
 from asrport.contract.graph import I32, GraphSpec, Port
+from asrport.contract.model import PROMPT_CLOSING, PROMPT_OPENING
+from asrport.heads.attention import AttentionHead
 from asrport.heads.ctc import Ctc
 from asrport.heads.transducer import Transducer
-from asrport.layouts.layout import Target
+from asrport.layouts.layout import PromptRepair, Target
 
 SUFFIXES = {"fp32": "", "q8": ".int8"}
 
@@ -53,8 +55,26 @@ def joint_output(target: Target) -> Port:
 
 def token_list(target: Target) -> bytes:
     """A line for each token: its piece and its id."""
-    pieces = [*target.vocabulary.pieces[:-1], "<blk>"]
+    pieces = list(target.vocabulary.pieces)
+    if not target.spec.head.text_decoder:
+        pieces[-1] = "<blk>"
     return "".join(f"{piece} {index}\n" for index, piece in enumerate(pieces)).encode()
+
+
+def prompt_repair(target: Target, sends_space: bool) -> PromptRepair | None:
+    """Some sources put a space before the prompt. Each runtime always does, or never."""
+    if (text := target.spec.head.text_decoder) is None:
+        return None
+    wants_space = len(text.opening_ids) > len(PROMPT_OPENING)
+    return None if wants_space == sends_space else PromptRepair(text.opening_ids[0], wants_space)
+
+
+def _has_usual_prompt(target: Target) -> bool:
+    if (text := target.spec.head.text_decoder) is None:
+        return True
+    ids = (*text.opening_ids, *text.punctuation_ids, *text.closing_ids)
+    usual = (*PROMPT_OPENING, "<|nopnc|>", "<|pnc|>", *PROMPT_CLOSING)
+    return tuple(target.vocabulary.pieces[index] for index in ids) in (usual, ("▁", *usual))
 
 
 def front_end_refusals(target: Target) -> dict[str, bool]:
@@ -74,13 +94,14 @@ def shared_refusals(target: Target) -> dict[str, bool]:
     """What these runtimes all assume of a model."""
     head = target.spec.head
     return front_end_refusals(target) | {
-        "it has no decoder for this head": not isinstance(target.head, Ctc | Transducer),
+        "it has no decoder for this head": not isinstance(target.head, Ctc | Transducer | AttentionHead),
+        "it gives Canary's usual prompt, and this model has another": not _has_usual_prompt(target),
         "it gives a language prompt to no model but one made with --streaming": bool(
             target.spec.prompt and not target.recipe.streaming
         ),
         "it takes a duration's index for the duration": head.durations
         != tuple(range(len(head.durations))),
-        "it needs the blank to be the last token": head.blank_id != head.classes - 1,
+        "it needs the blank to be the last token": head.blank_id != head.classes - 1 and not head.text_decoder,
         "it cannot list a token that holds white space": any(
             len(piece.split()) != 1 for piece in target.vocabulary.pieces
         ),

@@ -4,11 +4,41 @@ import json
 
 from asrport.contract.graph import F32, I32, GraphSpec, Port
 from asrport.layouts import nemo_style
-from asrport.layouts.layout import Files, Layout, Made, Target
+from asrport.layouts.layout import Files, Layout, Made, PromptRepair, Target
+
+
+def _attention_graphs(target: Target, variant: str) -> tuple[GraphSpec, ...]:
+    """Its Canary model, to which the whole cache is one layer's state."""
+    head = target.spec.head
+    encoded = target.encoded("enc_states")
+    mask = Port("enc_mask", "encoded_mask", "bool", encoded.shape[:2])
+    cache, next_cache = (("batch", axis, head.encoded_width) for axis in ("past", "all_tokens"))
+    return (
+        GraphSpec(
+            "encoder",
+            nemo_style.graph_path("encoder", variant),
+            (target.features("x"), target.counts("x_len", "lengths")),
+            (encoded, target.counts("enc_len", "encoded_lengths"), mask),
+        ),
+        GraphSpec(
+            "token_decoder",
+            nemo_style.graph_path("decoder", variant),
+            (
+                Port("decoder_input_ids", "token_and_position", I32, ("batch", 2)),
+                Port("cache", "cache", F32, cache),
+                encoded,
+                mask,
+            ),
+            (
+                Port("logits", "step_log_probs", F32, ("batch", 1, head.classes)),
+                Port("next_cache", "next_cache", F32, next_cache),
+            ),
+        ),
+    )
 
 
 class SherpaOnnx(Layout):
-    """An encoder, and for a transducer a decoder and a joiner."""
+    """An encoder, a decoder for any head but CTC, and for a transducer a joiner."""
 
     vocabulary_path = "tokens.txt"
     data_suffix = ".data"
@@ -18,6 +48,8 @@ class SherpaOnnx(Layout):
         head = target.spec.head
         if target.head.scores_frames:
             return (nemo_style.encoder_graph(target, nemo_style.graph_path("model", variant)),)
+        if head.text_decoder:
+            return _attention_graphs(target, variant)
         column = ("batch", head.joint_width, 1)
         prediction = Port("decoder_outputs", "prediction", F32, column, transposed=True)
         return (
@@ -56,6 +88,9 @@ class SherpaOnnx(Layout):
         if head.lstm_layers:
             values |= {"pred_rnn_layers": head.lstm_layers, "pred_hidden": head.lstm_width}
             values["is_tdt"] = int(bool(head.durations))
+        if head.text_decoder:
+            values |= {"model_type": "EncDecMultiTaskModel", "vocab_size": head.classes}
+            values |= {"num_decoder_layers": 1, "decoder_hidden_size": head.encoded_width}
         if streaming := target.streaming:
             values |= {
                 "window_size": streaming.window_frames,
@@ -74,6 +109,9 @@ class SherpaOnnx(Layout):
             scored = zip(vocabulary.pieces[:-1], vocabulary.scores, strict=True)
             files["bpe.vocab"] = "".join(f"{piece}\t{score}\n" for piece, score in scored).encode()
         return files
+
+    def prompt_repair(self, target: Target) -> PromptRepair | None:
+        return nemo_style.prompt_repair(target, sends_space=False)
 
     def refusals(self, target: Target) -> dict[str, bool]:
         streams_durations = target.recipe.streaming and bool(target.spec.head.durations)

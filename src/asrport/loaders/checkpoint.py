@@ -130,6 +130,5 @@ def prompt_spec(
     if not table or not all(type(n) is int and 0 <= n < count for n in table.values()):
         problems.append(f"its prompt_dictionary must give each language a prompt below {count}")
     names = {str(name): index for name, index in table.items()}
-    return PromptSpec(
-        count, hidden_width, names, "auto" if "auto" in names else next(iter(names), "")
-    )
+    default = "auto" if "auto" in names else next(iter(names), "")
+    return PromptSpec(names, default, count, hidden_width)

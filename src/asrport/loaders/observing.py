@@ -40,6 +40,11 @@ def frame_steps(path: Sequence[int], blank_id: int) -> Steps:
     return Steps(path, [1] * len(path), [path[t] for t in starts], starts)
 
 
+def untimed_steps(tokens: Sequence[int], emitted: Sequence[int]) -> Steps:
+    """The steps of an attention decoder, whose tokens have no frames."""
+    return Steps(tokens, [0] * len(tokens), emitted, [0] * len(emitted))
+
+
 def observation(
     encoded: Tensor, scores: Tensor, classes: int, blank_id: int, steps: Steps, text: str
 ) -> Observation:

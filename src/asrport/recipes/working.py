@@ -55,8 +55,8 @@ def opened_source(
         )
     with unchanging(source, cache):
         checkpoint = read_checkpoint(source, Request(recipe, cache, trusted))
-        if checkpoint.spec.prompt:
-            prompt_language(checkpoint.spec.prompt, recipe.language)
+        if table := checkpoint.spec.language_table:
+            prompt_language(table, recipe.language)
         elif recipe.language:
             raise OptionError("This model takes no language prompt: drop --language.")
         yield source, checkpoint

@@ -13,6 +13,7 @@ from asrport.artifacts.pages import DEMO, demo_files
 from asrport.client.manifest import warn_if_failed
 from asrport.contract.versions import MANIFEST_NAME
 from asrport.errors import OptionError
+from asrport.heads.catalog import head_for
 from asrport.layouts.catalog import LAYOUTS
 from asrport.use.download import find_bundle
 
@@ -73,6 +74,8 @@ def demo_server(bundle: str | Path, *, port: int | None = None) -> DemoServer:
             "The demo needs a bundle in the native layout, made without --streaming, "
             "--fixed-frames or --batch-size."
         )
+    if not head_for(interface.model.head).has_times:
+        raise OptionError("The demo page cannot run a model with an attention decoder.")
     warn_if_failed(folder)
     # In the Hub's cache, a snapshot's files are links into the repository's own folder.
     home = folder.parents[1] if folder.parent.name == "snapshots" else folder

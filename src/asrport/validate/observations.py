@@ -66,11 +66,13 @@ class Observed:
 def _languages(clips: Sequence[Clip], interface: Interface, chosen: str | None) -> list[str | None]:
     """The prompt for each clip. The last clip is the fixture, which is replayed with the default.
 
-    Unless one language is chosen, the default and the clips' own take turns, so both are checked.
+    Unless one language is chosen, each clip gets its own. Where the default is automatic detection,
+    every second clip gets that instead, so both are checked.
     """
-    if (prompt := interface.model.prompt) is None:
+    if (prompt := interface.model.language_table) is None:
         return [None] * len(clips)
-    own = (clip.language if index % 2 else None for index, clip in enumerate(clips[:-1]))
+    detects = prompt.default == "auto"
+    own = (c.language if index % 2 or not detects else None for index, c in enumerate(clips[:-1]))
     return [
         *(prompt.name_of(chosen or language) or prompt.default for language in own),
         prompt.default,

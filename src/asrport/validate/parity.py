@@ -14,6 +14,7 @@ from asrport.client.graphs import CPU_PROVIDER, Engine, Graph
 from asrport.client.text import Speller
 from asrport.contract.graph import MEL_FILTERS_PATH, WINDOW_PATH, Interface
 from asrport.contract.manifest import Manifest
+from asrport.contract.model import Task
 from asrport.contract.report import Comparison, Decoding
 from asrport.contract.source import Observation, SourceFacts
 from asrport.contract.weights import Array
@@ -91,13 +92,21 @@ def source_decoding(pieces: Sequence[Piece]) -> Decoding:
 def setting_faults(folder: Path, interface: Interface, facts: SourceFacts) -> list[str]:
     """Where the bundle's settings or vocabulary are not the source's own."""
     head, prompt = interface.model.head, interface.model.prompt
-    pairs = {
+    pairs: dict[str, tuple[object, object]] = {
         "table of languages": (prompt.languages if prompt else {}, facts.languages),
         "sample rate": (interface.model.features.sample_rate, facts.sample_rate),
         "blank id": (head.blank_id, facts.blank_id),
         "list of durations": (list(head.durations), facts.durations),
         "limit of tokens on a frame": (head.max_symbols, facts.max_symbols or head.max_symbols),
     }
+    if text := head.text_decoder:
+        pairs |= {
+            f"pair of prompts for {name}": (
+                [text.prompt(Task(name, punctuation=wanted)) for wanted in (False, True)],
+                facts.prompts.get(name),
+            )
+            for name in text.languages
+        }
     faults = [
         f"settings: the bundle's {label} is {ours}, and the source's is {theirs}"
         for label, (ours, theirs) in pairs.items()
@@ -117,13 +126,14 @@ def setting_faults(folder: Path, interface: Interface, facts: SourceFacts) -> li
     return faults
 
 
-def _decoder_snr_db(engine: Engine, source: Observation) -> float:
+def _decoder_snr_db(engine: Engine, piece: Piece) -> float:
     """A decoder graph's scores on the source's own frames, for as long as their paths agree."""
-    decoder = engine.head.open_decoder(engine.graphs, len(source.encoded))
-    decoded, frame = decoder.decoded, 0
-    while len(decoded.tokens) < len(source.scores) and frame < len(source.encoded):
-        decoder.feed(source.encoded[frame : frame + 1])
-        frame += 1
+    source = piece.source
+    decoder = engine.head.open_decoder(engine.graphs, len(source.encoded), Task(piece.language))
+    decoded = decoder.decoded
+    decoder.receive(source.encoded)
+    while len(decoded.tokens) < len(source.scores) and decoder.can_step:
+        decoder.step()
     if not decoded.first_scores:
         return MAX_SNR_DB
     without_ties = replace(source, margins=np.ones_like(source.margins))
@@ -153,7 +163,7 @@ class VariantCheck:
         agreements = list(map(head.agreement, sources, found, strict=True))
         pairs = [(source.encoded, output) for source, output in zip(sources, outputs, strict=True)]
         by_frame = np.concatenate([row_snr_db(*pair, head.scores_frames) for pair in pairs])
-        decoder_snr = min(_decoder_snr_db(engine, source) for source in sources)
+        decoder_snr = min(_decoder_snr_db(engine, piece) for piece in pieces)
         audio_text = None
         if self.front_end:
             audio_text = self._text(

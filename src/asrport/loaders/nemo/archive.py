@@ -33,7 +33,7 @@ class Archive(Package):
         self.members: dict[str, bytes] = {}
         if file:
             for name, content in self._walk():
-                if name != WEIGHTS:
+                if not name.endswith(WEIGHTS):
                     with self._reading():
                         self.members[name] = content.read()
         self.names = list(self.members) if file else source.names
@@ -56,7 +56,8 @@ class Archive(Package):
                 path = PurePosixPath(member.name)
                 if path.is_absolute() or ".." in path.parts or member.issym() or member.islnk():
                     raise SourceError(f"{self.label} has a link or an outside path: {member.name}")
-                other_bytes += 0 if path.name == WEIGHTS else member.size
+                # Canary v2 carries a second model's weights, which are never read.
+                other_bytes += 0 if path.name.endswith(WEIGHTS) else member.size
                 if (
                     count >= MAX_MEMBERS
                     or other_bytes > MAX_OTHER_BYTES

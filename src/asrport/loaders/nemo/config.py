@@ -16,14 +16,22 @@ _MODULES = {
     "decoder": {"ConvASRDecoder", "RNNTDecoder"},
     "aux_ctc.decoder": {"ConvASRDecoder"},
     "joint": {"RNNTJoint"},
+    "transf_encoder": {"TransformerEncoder"},
+    "transf_decoder": {"get_nemo_transformer"},
+    "head": {"TokenClassifier"},
+    "loss": {"SmoothedCrossEntropyLoss"},
+    "tokenizer.custom_tokenizer": {"CanaryTokenizer", "CanaryBPETokenizer"},
 }
+_PACKAGES = tuple(
+    f"nemo.collections.{name}."
+    for name in ("asr.modules", "asr.parts.submodules", "common.losses", "common.tokenizers")
+)
 # Model classes of NeMo's that compute something else. Any other, such as the end-of-utterance model
 # or a user's own subclass, is taken for its base class, to which its tensors must then fit exactly.
 _OTHER_MODELS = {
     "CTCBPEModelWithPrompt": "a language prompt before two heads",
     "MultiTalker": "speaker kernels",
-    "MultiTask": "an attention decoder",
-    "EncDecTransf": "an attention decoder",
+    "EncDecTransf": "an attention decoder without a prompt",
 }
 # Keys that do not change which token is the best in evaluation.
 _HARMLESS = {
@@ -39,6 +47,10 @@ _HARMLESS = {
     "joint": "jointnet num_classes vocabulary log_softmax preserve_memory fuse_loss_wer "
     "fused_batch_size experimental_fuse_loss_wer masking_prob",
     "joint.jointnet": "dropout encoder_hidden pred_hidden",
+    "transf_decoder": "config_dict",
+    "transf_decoder.config_dict": "vocab_size num_token_types learn_positional_encodings "
+    "embedding_dropout ffn_dropout attn_score_dropout attn_layer_dropout",
+    "head": "activation log_softmax hidden_size num_classes dropout use_transformer_init",
 }
 # What NeMo's greedy decoders allow on one frame, unless the config says otherwise.
 _DEFAULT_MAX_SYMBOLS = 10
@@ -102,7 +114,7 @@ def module_problems(config: dict[str, Any]) -> list[str]:
         section, _, key = path.rpartition(".")
         if key in ("_target_", "cls"):
             package, _, name = str(value).rpartition(".")
-            in_nemo = f"{package}.".startswith("nemo.collections.asr.modules.")
+            in_nemo = f"{package}.".startswith(_PACKAGES)
             for_training = path.partition(".")[0] not in kept and str(value).startswith(
                 ("nemo.collections.asr.", "nemo.core.optim.", "torch.optim.")
             )

@@ -11,6 +11,7 @@ from sentencepiece import SentencePieceProcessor
 from asrport.contract.model import ModelSpec, Vocabulary
 from asrport.contract.recipe import Recipe
 from asrport.errors import SourceError
+from asrport.heads.attention import EMBEDDING, AttentionHead
 from asrport.heads.ctc import Ctc
 from asrport.heads.transducer import Transducer
 from asrport.loaders.checkpoint import (
@@ -29,8 +30,9 @@ from asrport.loaders.nemo import lightning
 from asrport.loaders.nemo.archive import CONFIG, Archive
 from asrport.loaders.nemo.config import Section
 from asrport.loaders.nemo.lightning import LightningCheckpoint
+from asrport.loaders.nemo.multitask import multitask_spec, padded_vocabulary
 from asrport.loaders.nemo.package import Package
-from asrport.loaders.nemo.reference import NemoReference
+from asrport.loaders.nemo.reference import MultiTaskReference, NemoReference
 from asrport.loaders.source import Source
 from asrport.network.tensors import CheckpointTensors, renamed
 
@@ -38,10 +40,15 @@ _WINDOW, _MEL_FILTERS = "preprocessor.featurizer.window", "preprocessor.featuriz
 _RENAMES = {
     r"^(ctc_)?decoder\.decoder_layers\.0": "ctc",
     r"^joint\.joint_net\.\d": "joint.out",
+    r"position_embedding\.weight$": "position_embedding.pos_enc",
 }
 _HEAD_SPECS = {Ctc.option: nemo_config.ctc_spec, Transducer.option: nemo_config.transducer_spec}
-# In a hybrid, the tensors that each head leaves unused.
-_OTHER_HEAD = {Ctc.option: ("decoder.prediction.", "joint."), Transducer.option: ("ctc.",)}
+# The tensors that each head leaves unused, such as those of a hybrid's other head.
+_UNUSED = {
+    Ctc.option: ("decoder.prediction.", "joint."),
+    Transducer.option: ("ctc.",),
+    AttentionHead.option: (f"{EMBEDDING}.token_type_embedding.",),
+}
 
 
 def _tokenizers(config: dict[str, Any], problems: list[str]) -> list[Section]:
@@ -87,7 +94,7 @@ def _tensors(state: dict[str, torch.Tensor], head: str) -> CheckpointTensors:
     for key, tensor in state.items():
         name = renamed(key, _RENAMES)
         set_aside = name in (_WINDOW, _MEL_FILTERS) or name.endswith("num_batches_tracked")
-        if not set_aside and not name.startswith(_OTHER_HEAD[head]):
+        if not set_aside and not name.startswith(_UNUSED[head]):
             kept[name] = tensor
     shapes = {name: tuple(tensor.shape) for name, tensor in kept.items()}
     return CheckpointTensors(shapes, kept.__getitem__)
@@ -95,6 +102,8 @@ def _tensors(state: dict[str, torch.Tensor], head: str) -> CheckpointTensors:
 
 def _heads(package: Package, config: dict[str, Any]) -> tuple[str, ...]:
     """Many transducers' configs have an unused `aux_ctc` section, so the tensors decide."""
+    if "transf_decoder" in config:
+        return (AttentionHead.option,)
     if "joint" not in config:
         return (Ctc.option,)
     if "aux_ctc" in config and any(n.startswith("ctc_decoder.") for n in package.tensor_names()):
@@ -123,7 +132,12 @@ def _read(package: Package, request: Request) -> Checkpoint:
     head = choose_head(heads, recipe.head)
     models = [] if problems else [package.tokenizer(section.values) for section in tokenizers]
     vocabulary = _vocabulary(config, models)
-    head_spec = _HEAD_SPECS[head](config, len(vocabulary.pieces) - 1, problems)
+    reference: type[NemoReference | MultiTaskReference] = NemoReference
+    if head == AttentionHead.option:
+        vocabulary, reference = padded_vocabulary(vocabulary), MultiTaskReference
+        head_spec = multitask_spec(config, vocabulary.pieces, models, encoder.width, problems)
+    else:
+        head_spec = _HEAD_SPECS[head](config, len(vocabulary.pieces) - 1, problems)
     prompt = nemo_config.language_prompt(config, encoder.width, problems)
     refuse(problems)
     if recipe.source.tokenizer:
@@ -148,7 +162,7 @@ def _read(package: Package, request: Request) -> Checkpoint:
             _tensors(state, head),
             state[_WINDOW].float().numpy().copy(),
             state[_MEL_FILTERS][0].float().numpy().copy(),
-            lambda: NemoReference(package, state, recipe, folder),
+            lambda: reference(package, state, recipe, folder),
         )
 
     return Checkpoint(

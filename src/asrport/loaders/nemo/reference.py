@@ -11,11 +11,12 @@ from typing import Any
 import torch
 
 from asrport.contract.recipe import Recipe
-from asrport.contract.source import Observation, SourceFacts
+from asrport.contract.source import EXTRA_TOKENS, Observation, SourceFacts
 from asrport.contract.weights import Array
 from asrport.errors import SourceError
 from asrport.loaders.nemo.package import TRAINING_SECTIONS, Package
-from asrport.loaders.observing import Steps, frame_steps, is_markup, observation, recording
+from asrport.loaders.observing import Steps, frame_steps, is_markup, observation, recording, untimed_steps
+from asrport.loaders.prompts import language_prompts
 
 # By (has a joint, has an auxiliary CTC head): the class for characters, and for SentencePiece.
 _CLASSES = {
@@ -57,6 +58,10 @@ def _inference_config(package: Package, scratch: Path) -> dict[str, Any]:
     """The saved config without training's sections, pointed at our copies of its tokenizers."""
     config = {key: value for key, value in package.config().items() if key not in TRAINING_SECTIONS}
     config["decoding"] = _greedy(config.get("decoding")) if "joint" in config else None
+    if "transf_decoder" in config:
+        greedy = {"temperature": None, "n_samples": 1, "max_generation_delta": EXTRA_TOKENS}
+        config["decoding"] = {"strategy": "greedy", "greedy": greedy}
+        config["restore_timestamps_model"] = False
     if config.get("aux_ctc"):
         config["aux_ctc"]["decoding"] = None
     if tokenizer := config.get("tokenizer"):
@@ -71,26 +76,28 @@ def _inference_config(package: Package, scratch: Path) -> dict[str, Any]:
     return config
 
 
-class NemoReference:
+def _class_name(config: dict[str, Any], state: dict[str, torch.Tensor]) -> str:
+    parts = {name.partition(".")[0] for name in state}
+    if "transf_decoder" in parts:
+        return "EncDecMultiTaskModel"
+    name = _CLASSES["joint" in parts, "ctc_decoder" in parts][bool(config.get("tokenizer"))]
+    return f"{name}WithPrompt" if "prompt_kernel" in parts else name
+
+
+class _NemoModel:
     """The model that NeMo builds from the saved config. The recipe only picks among its choices."""
 
     def __init__(
         self, package: Package, state: dict[str, torch.Tensor], recipe: Recipe, scratch: Path
     ) -> None:
-        has_joint, has_ctc = (
-            any(name.startswith(part) for name in state) for part in ("joint.", "ctc_decoder.")
-        )
-        self.uses_joint, self.streaming = has_joint and recipe.head != "ctc", recipe.streaming
         try:
             with _quiet():
                 from nemo.collections.asr import models
                 from omegaconf import OmegaConf
 
                 config = _inference_config(package, scratch)
-                name = _CLASSES[has_joint, has_ctc][bool(config.get("tokenizer"))]
-                if any(key.startswith("prompt_kernel.") for key in state):
-                    name += "WithPrompt"
-                self.model = getattr(models, name)(OmegaConf.create(config)).eval()
+                model_class = getattr(models, _class_name(config, state))
+                self.model = model_class(OmegaConf.create(config)).eval()
                 self.model.load_state_dict(state)
                 if recipe.context and len(self.model.encoder.att_context_size_all) > 1:
                     self.model.encoder.set_default_att_context_size(list(recipe.context))
@@ -99,6 +106,34 @@ class NemoReference:
                 f"NeMo cannot build this model ({type(error).__name__}: {error}), so there is "
                 "nothing to validate against. --no-validate exports it unchecked."
             ) from None
+
+    def features(self, samples: Array) -> tuple[Array, int]:
+        features, lengths = self.model.preprocessor(
+            input_signal=torch.from_numpy(samples)[None], length=torch.tensor([len(samples)])
+        )
+        return features[0].T.contiguous().numpy(), int(lengths)
+
+    def _text(self, tokens: list[int]) -> str:
+        tokenizer = getattr(self.model, "tokenizer", None)
+        if tokenizer is None:
+            pieces = self.model.decoding.decode_ids_to_tokens(tokens)
+            return "".join(piece for piece in pieces if not is_markup(piece))
+        pieces = tokenizer.ids_to_tokens(tokens)
+        spoken = [
+            token for token, piece in zip(tokens, pieces, strict=True) if not is_markup(piece)
+        ]
+        return str(tokenizer.ids_to_text(spoken))
+
+
+class NemoReference(_NemoModel):
+    """A model with a CTC head, a transducer, or both."""
+
+    def __init__(
+        self, package: Package, state: dict[str, torch.Tensor], recipe: Recipe, scratch: Path
+    ) -> None:
+        super().__init__(package, state, recipe, scratch)
+        self.uses_joint = hasattr(self.model, "joint") and recipe.head != "ctc"
+        self.streaming = recipe.streaming
         self.ctc = getattr(self.model, "ctc_decoder", self.model.decoder)
         decoding = self.model.decoding
         self.durations = list(decoding.durations or []) if self.uses_joint else []
@@ -123,12 +158,6 @@ class NemoReference:
         if not hasattr(self.model, "prompt_kernel"):
             return {}
         return {str(name): n for name, n in self.model.cfg.model_defaults.prompt_dictionary.items()}
-
-    def features(self, samples: Array) -> tuple[Array, int]:
-        features, lengths = self.model.preprocessor(
-            input_signal=torch.from_numpy(samples)[None], length=torch.tensor([len(samples)])
-        )
-        return features[0].T.contiguous().numpy(), int(lengths)
 
     def _encode(self, signal: torch.Tensor, valid_frames: int) -> torch.Tensor:
         """The valid frames, [1, width, frames]; for a streaming export, by NeMo's own chunks."""
@@ -181,13 +210,43 @@ class NemoReference:
         frames = torch.as_tensor(hypothesis.timestamp).tolist()
         return Steps(tokens.tolist(), durations.tolist(), hypothesis.y_sequence.tolist(), frames)
 
-    def _text(self, tokens: list[int]) -> str:
-        tokenizer = getattr(self.model, "tokenizer", None)
-        if tokenizer is None:
-            pieces = self.model.decoding.decode_ids_to_tokens(tokens)
-            return "".join(piece for piece in pieces if not is_markup(piece))
-        pieces = tokenizer.ids_to_tokens(tokens)
-        spoken = [
-            token for token, piece in zip(tokens, pieces, strict=True) if not is_markup(piece)
-        ]
-        return str(tokenizer.ids_to_text(spoken))
+
+class MultiTaskReference(_NemoModel):
+    """Canary, with NeMo's own prompt formatter and greedy search."""
+
+    def _prompt(self, language: str, punctuation: bool) -> list[int]:
+        slots = {"source_lang": language, "target_lang": language, "decodercontext": ""}
+        slots |= {"pnc": "yes" if punctuation else "no", "emotion": "<|emo:undefined|>"}
+        slots |= dict.fromkeys(("itn", "timestamp", "diarize"), "no")
+        encoded = self.model.prompt.encode_dialog([{"role": "user", "slots": slots}])
+        return list(encoded["context_ids"].tolist())
+
+    def facts(self) -> SourceFacts:
+        tokenizer, classes = self.model.tokenizer, self.model.cfg.head.num_classes
+        tokens = list(range(tokenizer.vocab_size))
+        return SourceFacts(
+            library="NeMo",
+            sample_rate=self.model.preprocessor.featurizer.sample_rate,
+            blank_id=tokenizer.eos_id,
+            durations=[],
+            max_symbols=None,
+            spellings=[self._text(tokens[token : token + 1]) for token in range(classes)],
+            prompts=language_prompts(tokenizer.ids_to_tokens(tokens), self._prompt),
+        )
+
+    @torch.no_grad()
+    def observe(self, features: Array, valid_frames: int, language: str | None) -> Observation:
+        model, prompt = self.model, torch.tensor([self._prompt(str(language), True)])
+        with _quiet(), recording(model.log_softmax.mlp.layer0) as calls:
+            _, length, states, mask = model(
+                processed_signal=torch.from_numpy(features).T[None],
+                processed_signal_length=torch.tensor([valid_frames]),
+            )
+            states, mask = states[:, : int(length)], mask[:, : int(length)]
+            best = model.decoding.decode_predictions_tensor(states, mask, prompt)[0]
+        attentions = [layer.second_sub_layer for layer in model.transf_decoder.decoder.layers]
+        encoded = [net(states[0]) for one in attentions for net in (one.key_net, one.value_net)]
+        scores, emitted = torch.stack([call.flatten() for call in calls]), best.y_sequence.tolist()
+        steps = untimed_steps(scores.argmax(1).tolist(), emitted)
+        end, text = model.tokenizer.eos_id, self._text(emitted)
+        return observation(torch.cat(encoded, 1), scores, scores.shape[1], end, steps, text)

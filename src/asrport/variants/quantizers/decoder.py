@@ -43,7 +43,7 @@ def quantize_decoder(measured: Measured) -> StoredWeights:
             scales = np.abs(array).max(1, keepdims=True).clip(min=1e-20) / 127
             stored.plain[name] = np.rint(array / scales).astype(np.int8)
             stored.plain[f"{owner}.scales"] = scales
-        elif array.ndim == 2 and owner != "decoder.durations":
+        elif array.ndim == 2 and owner in measured.moments and owner != "decoder.durations":
             mean = measured.moments[owner].mean
             stored.encoded[owner] = _centred(stored.plain.pop(name), mean)
             # In torch: NumPy's own threads would go on spinning afterwards.
