@@ -132,8 +132,9 @@ def test_a_stream_reports_each_end_and_goes_on_afresh(nemo_source, export, tmp_p
     decoder, fresh_after = recognizer.engine.head.open_decoder(recognizer.engine.graphs), set()
     samples = built_in("validation").clips[20].read(16000)[:200_000]
     encoded = recognizer.engine.encode(*recognizer.front_end(samples))
-    while decoder.frame < len(encoded):
-        decoder.take(token := int(decoder.look(encoded[decoder.frame]).argmax()))
+    decoder.receive(encoded)
+    while decoder.can_step:
+        decoder.take(token := int(decoder.look().argmax()))
         if token != decoder.blank_id and not decoder.state["hidden"].any():
             fresh_after.add(token)
     assert fresh_after == {1, 2}

@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 
 import asrport
 from asrport.artifacts.manifest import read_manifest
-from asrport.loaders.pretrained.reader import TO_NEMO
+from asrport.loaders.pretrained.weights import TO_NEMO
 from asrport.network.tensors import renamed
 from asrport.validate.metrics import words_of
 

@@ -13,6 +13,7 @@ from omegaconf import OmegaConf
 
 import asrport
 from asrport.speech.sets import built_in
+from support.attention_models import SPECIAL, make_talkative
 from support.models import LANGUAGES, LETTERS, favour_blank, randomize, short_clips
 
 logging.set_verbosity(logging.ERROR)
@@ -79,24 +80,8 @@ def _tokenizer_settings(folder, kind, size):
     return {"tokenizer": _tokenizer(folder, kind, size, **options)}
 
 
-def build_nemo(
-    folder,
-    head="hybrid",
-    tokenizer="bpe",
-    pieces=131,
-    mels=80,
-    normalize="per_feature",
-    durations=(),
-    lstm_layers=1,
-    lstm_width=32,
-    activation="relu",
-    max_symbols=4,
-    seed=0,
-    languages=None,
-    **encoder,
-):
-    config = _tokenizer_settings(folder / "tokenizer", tokenizer, pieces)
-    labels, config["sample_rate"] = config.get("labels", []), 16000
+def _front_half(mels, normalize, **encoder):
+    config = {"sample_rate": 16000}
     config["preprocessor"] = {
         "_target_": f"{MODULES}.AudioToMelSpectrogramPreprocessor",
         "window_size": 0.025,
@@ -118,6 +103,28 @@ def build_nemo(
         "conv_kernel_size": 9,
         **encoder,
     }
+    return config
+
+
+def build_nemo(
+    folder,
+    head="hybrid",
+    tokenizer="bpe",
+    pieces=131,
+    mels=80,
+    normalize="per_feature",
+    durations=(),
+    lstm_layers=1,
+    lstm_width=32,
+    activation="relu",
+    max_symbols=4,
+    seed=0,
+    languages=None,
+    **encoder,
+):
+    config = _tokenizer_settings(folder / "tokenizer", tokenizer, pieces)
+    config |= _front_half(mels, normalize, **encoder)
+    labels = config.get("labels", [])
     width = config["encoder"]["d_model"]
     ctc = {"_target_": f"{MODULES}.ConvASRDecoder", "feat_in": width}
     ctc |= {"num_classes": len(labels) or -1, "vocabulary": labels}
@@ -147,6 +154,46 @@ def build_nemo(
         config["model_defaults"] |= prompting | {"num_prompts": 8, "prompt_dictionary": languages}
     model = randomize(kind(OmegaConf.create(config)), seed)
     _balance_heads(model)
+    return model
+
+
+def build_canary(folder, aggregate):
+    """With `aggregate`, like 180m-flash: a tokenizer for each language, and a narrower encoder.
+
+    Otherwise like 1b-v2, whose one tokenizer puts a space before the prompt.
+    """
+    width, common = 32 if aggregate else 64, "nemo.collections.common"
+    special = {"user_defined_symbols": SPECIAL[1:]}
+    tokenizer = _tokenizer(folder / "special", "bpe", 70 if aggregate else 131, ("en",), **special)
+    if aggregate:
+        languages = {code: _tokenizer(folder / code, "bpe", 60, (code,)) for code in ("en", "de")}
+        tokenizer = {"dir": None, "type": "agg", "langs": {"spl_tokens": tokenizer, **languages}}
+    kind = "CanaryTokenizer" if aggregate else "CanaryBPETokenizer"
+    tokenizer["custom_tokenizer"] = {"_target_": f"{common}.tokenizers.canary_tokenizer.{kind}"}
+    decoder = {"hidden_size": 64, "inner_size": 96, "num_layers": 2, "num_attention_heads": 4}
+    decoder |= {"max_sequence_length": 100, "pre_ln": True, "num_token_types": 2 * aggregate}
+    config = _front_half(128, "per_feature", d_model=width) | {
+        "prompt_format": "canary2",
+        "model_defaults": {"asr_enc_hidden": width, "lm_enc_hidden": 64, "lm_dec_hidden": 64},
+        "tokenizer": tokenizer,
+        "transf_decoder": {
+            "_target_": f"{MODULES}.transformer.get_nemo_transformer",
+            "encoder": None,
+            "config_dict": decoder,
+        },
+        "head": {
+            "_target_": "nemo.collections.asr.parts.submodules.token_classifier.TokenClassifier",
+            "hidden_size": 64,
+        },
+        "loss": {"_target_": f"{common}.losses.smoothed_cross_entropy.SmoothedCrossEntropyLoss"},
+    }
+    model = randomize(models.EncDecMultiTaskModel(OmegaConf.create(config)), 0)
+    text, classifier = model.transf_decoder, model.log_softmax.mlp.layer0
+    unspoken = [*range(len(SPECIAL)), *range(model.tokenizer.vocab_size, len(classifier.bias))]
+    text.embedding.position_embedding.pos_enc *= 0.1
+    make_talkative(
+        text.embedding.token_embedding, text.decoder.final_layer_norm, classifier, unspoken
+    )
     return model
 
 

@@ -178,7 +178,9 @@ class BundleRecognizer:
         punctuation: bool = True,
     ) -> Stream:
         """Opens a stream, which gives words while the audio is still arriving."""
-        listener = self._listener(self._guide(phrases, Task(language, target_language, punctuation)))
+        listener = self._listener(
+            self._guide(phrases, Task(language, target_language, punctuation))
+        )
         if self.interface.streaming:
             return ChunkStream(listener)
         return WindowStream(listener) if self._has_times else PauseStream(listener)

@@ -83,7 +83,9 @@ def _next_cut(samples: Array, rate: int, longest: int, overlaps: bool) -> tuple[
     overlap = min(round(OVERLAP_SECONDS * rate), longest // 8)
     centre, level = _quietest(energy, len(energy) // 2, (longest - overlap) // frame)
     middle = centre * frame
-    return (middle, middle) if level <= quiet or not overlaps else (middle + overlap, middle - overlap)
+    return (
+        (middle, middle) if level <= quiet or not overlaps else (middle + overlap, middle - overlap)
+    )
 
 
 def halves(piece: Piece, rate: int) -> tuple[Piece, Piece]:
@@ -94,7 +96,9 @@ def halves(piece: Piece, rate: int) -> tuple[Piece, Piece]:
     return Piece(piece.samples[:cut], piece.start), Piece(piece.samples[cut:], piece.start + cut)
 
 
-def split_at_pauses(blocks: Iterable[Array], rate: int, longest: int, overlaps: bool = True) -> Iterator[Piece]:
+def split_at_pauses(
+    blocks: Iterable[Array], rate: int, longest: int, overlaps: bool = True
+) -> Iterator[Piece]:
     """Pieces of at most `longest` samples that cover the audio, however it comes in blocks.
 
     Overlaps are joined by their words' times, so a head that has none must do without.

@@ -3,7 +3,14 @@
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
-from asrport.contract.model import EncoderSpec, FeatureSpec, HeadSpec, ModelSpec, PromptSpec, TextDecoderSpec
+from asrport.contract.model import (
+    EncoderSpec,
+    FeatureSpec,
+    HeadSpec,
+    ModelSpec,
+    PromptSpec,
+    TextDecoderSpec,
+)
 
 F32, I32, I64 = "float32", "int32", "int64"
 MEL_FILTERS_PATH = "fixture/mel_filters.npy"

@@ -101,7 +101,9 @@ class AttentionDecoder(Decoder):
 
     def finish(self) -> list[Emission]:
         """The tokens, spread evenly over the clip."""
-        edges = np.linspace(0, len(self.encoded), len(self.pending) + 1).round().astype(int).tolist()
+        edges = (
+            np.linspace(0, len(self.encoded), len(self.pending) + 1).round().astype(int).tolist()
+        )
         return [
             replace(emission, frame=edges[index], frames=edges[index + 1] - edges[index])
             for index, emission in enumerate(self.pending)

@@ -7,7 +7,12 @@ from asrport.heads.ctc import Ctc
 from asrport.heads.head import Head
 from asrport.heads.transducer import Transducer
 
-HEADS: dict[str, type[Head]] = {"ctc": Ctc, "rnnt": Transducer, "tdt": Transducer, "aed": AttentionHead}
+HEADS: dict[str, type[Head]] = {
+    "ctc": Ctc,
+    "rnnt": Transducer,
+    "tdt": Transducer,
+    "aed": AttentionHead,
+}
 
 
 def head_for(spec: HeadSpec) -> Head:

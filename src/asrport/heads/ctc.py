@@ -55,7 +55,10 @@ class Ctc(Head):
         return affine_shapes("ctc", self.spec.classes, encoder_width, 1)
 
     def open_decoder(
-        self, graphs: Mapping[str, RunnableGraph], clip_frames: int | None = None, task: Task | None = None
+        self,
+        graphs: Mapping[str, RunnableGraph],
+        clip_frames: int | None = None,
+        task: Task | None = None,
     ) -> Decoder:
         return CtcDecoder(self.spec.blank_id)
 

@@ -172,7 +172,10 @@ class Head(ABC):
 
     @abstractmethod
     def open_decoder(
-        self, graphs: Mapping[str, RunnableGraph], clip_frames: int | None = None, task: Task | None = None
+        self,
+        graphs: Mapping[str, RunnableGraph],
+        clip_frames: int | None = None,
+        task: Task | None = None,
     ) -> Decoder:
         """Starts decoding with a variant's graphs, by role.
 

@@ -11,11 +11,9 @@ import numpy as np
 
 from asrport.contract.graph import F32, I64, Port
 from asrport.contract.model import HeadSpec, Task
-from asrport.contract.source import SCORED_STEPS, Observation
+from asrport.contract.source import SCORED_STEPS
 from asrport.contract.weights import Array, Shapes, Tensors, affine_shapes
 from asrport.heads.head import (
-    Agreement,
-    Decoded,
     Decoder,
     Emission,
     Head,
@@ -142,7 +140,10 @@ class Transducer(Head):
         return DecoderJoint(self.spec)
 
     def open_decoder(
-        self, graphs: Mapping[str, RunnableGraph], clip_frames: int | None = None, task: Task | None = None
+        self,
+        graphs: Mapping[str, RunnableGraph],
+        clip_frames: int | None = None,
+        task: Task | None = None,
     ) -> Decoder:
         return TransducerDecoder(self.spec, graphs, clip_frames)
 

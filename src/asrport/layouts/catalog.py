@@ -39,7 +39,9 @@ def layout_for(target: Target) -> Layout:
     if recipe.streaming:
         _refuse("This model cannot stream", _streaming_refusals(target))
     if recipe.demo and not target.head.has_times:
-        raise OptionError("The demo page cannot run a model with an attention decoder: drop --demo.")
+        raise OptionError(
+            "The demo page cannot run a model with an attention decoder: drop --demo."
+        )
     layout = LAYOUTS[recipe.layout]
     _refuse(f"{recipe.layout} would get this export wrong", layout.refusals(target))
     return layout.suited_to(target)

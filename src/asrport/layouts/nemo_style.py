@@ -94,14 +94,17 @@ def shared_refusals(target: Target) -> dict[str, bool]:
     """What these runtimes all assume of a model."""
     head = target.spec.head
     return front_end_refusals(target) | {
-        "it has no decoder for this head": not isinstance(target.head, Ctc | Transducer | AttentionHead),
+        "it has no decoder for this head": not isinstance(
+            target.head, Ctc | Transducer | AttentionHead
+        ),
         "it gives Canary's usual prompt, and this model has another": not _has_usual_prompt(target),
         "it gives a language prompt to no model but one made with --streaming": bool(
             target.spec.prompt and not target.recipe.streaming
         ),
         "it takes a duration's index for the duration": head.durations
         != tuple(range(len(head.durations))),
-        "it needs the blank to be the last token": head.blank_id != head.classes - 1 and not head.text_decoder,
+        "it needs the blank to be the last token": head.blank_id != head.classes - 1
+        and not head.text_decoder,
         "it cannot list a token that holds white space": any(
             len(piece.split()) != 1 for piece in target.vocabulary.pieces
         ),

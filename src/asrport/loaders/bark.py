@@ -12,7 +12,8 @@ from safetensors.torch import save_file
 from asrport.contract.recipe import Recipe, SourceRef
 from asrport.errors import SourceError
 from asrport.loaders.checkpoint import Checkpoint, Request, SourceFormat
-from asrport.loaders.pretrained.reader import PROCESSOR_FILES, WEIGHTS, Pretrained
+from asrport.loaders.pretrained.reader import PROCESSOR_FILES, Pretrained
+from asrport.loaders.pretrained.weights import WEIGHTS
 from asrport.loaders.source import Source, open_repo, open_source
 from asrport.support.cache import Cache
 

@@ -1,9 +1,11 @@
 """A source's files, local or on the Hub. Each is fetched when it is first needed."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import huggingface_hub
 import yaml
@@ -64,6 +66,13 @@ class Source:
                 start_sha256(path).result if self.hashes_early else partial(file_sha256, path)
             )
         return path
+
+    def read_json(self, name: str) -> dict[str, Any]:
+        """Uses a file that holds a JSON object."""
+        try:
+            return dict(json.loads(self.use(name).read_bytes()))
+        except (ValueError, TypeError) as error:
+            raise SourceError(f"{name} in {self.name} is not a JSON object: {error}") from None
 
     def borrow(self, other: Source) -> Source:
         """`other`, such that the files used from it go on this source's record."""

@@ -123,7 +123,13 @@ def evaluate_bundles(
         for bundle, folder, name, size in contestants:
             recognizer = BundleRecognizer(folder, name, provider, threads)
             recordings = (clip.read(recognizer.sample_rate) for clip in scripted)
-            results = recognizer.transcribe_each(recordings, phrases=phrases, language=language, target_language=target_language, punctuation=punctuation)
+            results = recognizer.transcribe_each(
+                recordings,
+                phrases=phrases,
+                language=language,
+                target_language=target_language,
+                punctuation=punctuation,
+            )
             started, seconds, texts = time.perf_counter(), 0.0, []
             for result in progress.track(results, f"Transcribing with {name}", len(scripted)):
                 if isinstance(result, AudioError):

@@ -16,7 +16,7 @@ from asrport.contract.graph import MEL_FILTERS_PATH, WINDOW_PATH, Interface
 from asrport.contract.manifest import Manifest
 from asrport.contract.model import Task
 from asrport.contract.report import Comparison, Decoding
-from asrport.contract.source import Observation, SourceFacts
+from asrport.contract.source import SourceFacts
 from asrport.contract.weights import Array
 from asrport.heads.head import Decoded
 from asrport.support.cache import Cache

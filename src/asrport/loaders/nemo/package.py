@@ -11,7 +11,15 @@ from asrport.errors import SourceError
 
 MAX_CONFIG_NODES = 500_000
 # Sections that only training reads. NeMo is not handed them.
-TRAINING_SECTIONS = ("train_ds", "validation_ds", "test_ds", "optim", "spec_augment", "interctc", "multitask_metrics_cfg")
+TRAINING_SECTIONS = (
+    "train_ds",
+    "validation_ds",
+    "test_ds",
+    "optim",
+    "spec_augment",
+    "interctc",
+    "multitask_metrics_cfg",
+)
 
 
 class Package(ABC):

@@ -15,7 +15,14 @@ from asrport.contract.source import EXTRA_TOKENS, Observation, SourceFacts
 from asrport.contract.weights import Array
 from asrport.errors import SourceError
 from asrport.loaders.nemo.package import TRAINING_SECTIONS, Package
-from asrport.loaders.observing import Steps, frame_steps, is_markup, observation, recording, untimed_steps
+from asrport.loaders.observing import (
+    Steps,
+    frame_steps,
+    is_markup,
+    observation,
+    recording,
+    untimed_steps,
+)
 from asrport.loaders.prompts import language_prompts
 
 # By (has a joint, has an auxiliary CTC head): the class for characters, and for SentencePiece.

@@ -9,20 +9,17 @@ import transformers
 
 @dataclass(frozen=True)
 class Family:
-    """`processor_class` is given for a streaming model, whose processor holds some settings."""
+    """`processor_class` is given where the processor holds some settings."""
 
     head_kind: str
     model_class: str
     extractor_class: str = "ParakeetFeatureExtractor"
     processor_class: str | None = None
-
-    @property
-    def streams(self) -> bool:
-        """Whether it is causal, attends in chunks, and takes its features without normalising."""
-        return self.processor_class is not None
+    # Whether it is causal, attends in chunks, and takes its features without normalising.
+    streams: bool = False
 
     def open_processor(self, folder: Path) -> Any:
-        """A streaming model's processor; None for any other."""
+        """Its processor, if that holds settings."""
         if self.processor_class is None:
             return None
         kind = getattr(transformers, self.processor_class)
@@ -35,9 +32,24 @@ FAMILIES = {
     "parakeet_rnnt": Family("rnnt", "ParakeetForRNNT"),
     "parakeet_tdt": Family("tdt", "ParakeetForTDT"),
     "nemotron_asr_streaming": Family(
-        "rnnt", "NemotronAsrStreamingForRNNT", _STREAMING_EXTRACTOR, "NemotronAsrStreamingProcessor"
+        "rnnt",
+        "NemotronAsrStreamingForRNNT",
+        _STREAMING_EXTRACTOR,
+        "NemotronAsrStreamingProcessor",
+        streams=True,
     ),
     "nemotron3_5_asr": Family(
-        "rnnt", "Nemotron3_5AsrForRNNT", _STREAMING_EXTRACTOR, "Nemotron3_5AsrProcessor"
+        "rnnt",
+        "Nemotron3_5AsrForRNNT",
+        _STREAMING_EXTRACTOR,
+        "Nemotron3_5AsrProcessor",
+        streams=True,
+    ),
+    "canary": Family("aed", "CanaryForConditionalGeneration", processor_class="CanaryProcessor"),
+    "cohere_asr": Family(
+        "aed",
+        "CohereAsrForConditionalGeneration",
+        "CohereAsrFeatureExtractor",
+        "CohereAsrProcessor",
     ),
 }

@@ -1,13 +1,11 @@
-"""Reads transformers' Parakeet and Nemotron folders."""
+"""Reads transformers' Parakeet, Nemotron, Canary and Cohere folders."""
 
 import json
 import re
-from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from safetensors import SafetensorError, safe_open
 from tokenizers import Tokenizer
 
 from asrport.contract.model import EncoderSpec, FeatureSpec, HeadSpec, ModelSpec, Vocabulary
@@ -28,11 +26,12 @@ from asrport.loaders.checkpoint import (
     with_endings,
 )
 from asrport.loaders.pretrained.families import FAMILIES
-from asrport.loaders.pretrained.reference import PretrainedReference
+from asrport.loaders.pretrained.reference import PretrainedReference, TextReference
+from asrport.loaders.pretrained.text_decoder import text_head_spec
+from asrport.loaders.pretrained.weights import WEIGHTS, open_tensors
 from asrport.loaders.source import Source
-from asrport.network.tensors import CheckpointTensors, renamed
 
-WEIGHTS, WEIGHT_INDEX = "model.safetensors", "model.safetensors.index.json"
+CHAT_TEMPLATE = "chat_template.jinja"
 PROCESSOR_FILES = (
     "generation_config.json",
     "preprocessor_config.json",
@@ -47,35 +46,6 @@ _ENCODER_SETTINGS = {
     "subsampling_conv_stride": (2,),
     "subsampling_factor": (4, 8),
 }
-TO_NEMO = {
-    r"^encoder\.subsampling\.conv_in": "encoder.pre_encode.conv.0",
-    r"^encoder\.subsampling\.layers\.0\.depthwise_conv": "encoder.pre_encode.conv.2",
-    r"^encoder\.subsampling\.layers\.0\.pointwise_conv": "encoder.pre_encode.conv.3",
-    r"^encoder\.subsampling\.layers\.1\.depthwise_conv": "encoder.pre_encode.conv.5",
-    r"^encoder\.subsampling\.layers\.1\.pointwise_conv": "encoder.pre_encode.conv.6",
-    r"^encoder\.subsampling\.layers": "encoder.pre_encode.conv",
-    r"^prompt_projector\.linear_1": "prompt_kernel.0",
-    r"^prompt_projector\.linear_2": "prompt_kernel.2",
-    r"^encoder\.subsampling\.linear": "encoder.pre_encode.out",
-    r"\.([qkv])_proj": r".linear_\1",
-    r"\.o_proj": ".linear_out",
-    r"\.relative_k_proj": ".linear_pos",
-    r"\.bias_([uv])$": r".pos_bias_\1",
-    r"\.conv\.norm": ".conv.batch_norm",
-    r"^ctc_head": "ctc",
-    r"^encoder_projector": "joint.enc",
-    r"^decoder\.embedding": "decoder.prediction.embed",
-    r"^decoder\.lstm": "decoder.prediction.dec_rnn.lstm",
-    r"^decoder\.decoder_projector": "joint.pred",
-    r"^joint\.head": "joint.out",
-}
-
-
-def _read_json(source: Source, name: str) -> dict[str, Any]:
-    try:
-        return dict(json.loads(source.use(name).read_bytes()))
-    except (ValueError, TypeError) as error:
-        raise SourceError(f"{name} in {source.name} is not a JSON object: {error}") from None
 
 
 def _problems(source: Source, config: Any, extractor: Any) -> list[str]:
@@ -157,31 +127,6 @@ def _vocabulary(tokenizer: Tokenizer, head: HeadSpec) -> Vocabulary:
     return Vocabulary(tuple(pieces), special, tokenizer.token_to_id("<unk>"))
 
 
-def _open_tensors(source: Source) -> CheckpointTensors:
-    sharded = WEIGHTS not in source.names and WEIGHT_INDEX in source.names
-    shards = set(_read_json(source, WEIGHT_INDEX)["weight_map"].values()) if sharded else {WEIGHTS}
-    places: dict[str, tuple[Path, str]] = {}
-    shapes = {}
-    for path in map(source.use, sorted(shards)):
-        try:
-            with safe_open(path, "pt") as file:
-                stored = {key: file.get_slice(key).get_shape() for key in file.keys()}  # noqa: SIM118
-        except SafetensorError as error:
-            raise SourceError(f"{path.name} is truncated or not safetensors: {error}") from None
-        for key in (key for key in stored if not key.endswith("num_batches_tracked")):
-            name = renamed(key, TO_NEMO)
-            places[name], shapes[name] = (path, key), tuple(stored[key])
-
-    def fetch(name: str) -> torch.Tensor:
-        # Opened anew each time: a mapping that stayed open would keep the whole file resident.
-        path, key = places[name]
-        with safe_open(path, "pt") as file:
-            tensor: torch.Tensor = file.get_tensor(key)
-            return tensor
-
-    return CheckpointTensors(shapes, fetch)
-
-
 def _trained_contexts(config: Any, processor: Any) -> tuple[Context, ...]:
     """A streaming model's contexts, the default first. Its processor lists the right sides."""
     rights = [processor.default_num_lookahead_tokens, *processor.supported_num_lookahead_tokens]
@@ -191,15 +136,17 @@ def _trained_contexts(config: Any, processor: Any) -> tuple[Context, ...]:
 
 
 def _read(source: Source, recipe: Recipe) -> Checkpoint:
-    settings = _read_json(source, "config.json")
+    settings = source.read_json("config.json")
     if (model_type := settings.get("model_type")) not in FAMILIES:
         refuse([f"model_type is {model_type!r}; supported: {', '.join(FAMILIES)}"])
     family, folder = FAMILIES[str(model_type)], source.locate("config.json").parent
-    files = {name: _read_json(source, name) for name in PROCESSOR_FILES if name in source.names}
+    files = {name: source.read_json(name) for name in PROCESSOR_FILES if name in source.names}
     front_end = files.get("processor_config.json", {}).get("feature_extractor")
     if front_end is None:
-        front_end = _read_json(source, "preprocessor_config.json")
-    vocabulary_json = json.dumps(_read_json(source, "tokenizer.json"))
+        front_end = source.read_json("preprocessor_config.json")
+    vocabulary_json = json.dumps(source.read_json("tokenizer.json"))
+    copied = ["config.json", *files, *[CHAT_TEMPLATE] * (CHAT_TEMPLATE in source.names)]
+    configs = {name: source.use(name).read_bytes() for name in copied}
     try:
         config = transformers.CONFIG_MAPPING[str(model_type)].from_dict(settings)
         extractor = getattr(transformers, family.extractor_class).from_dict(front_end)
@@ -211,6 +158,12 @@ def _read(source: Source, recipe: Recipe) -> Checkpoint:
     if hasattr(config, "num_prompts"):
         sizes = config.num_prompts, config.prompt_intermediate_size
         prompt = prompt_spec(*sizes, processor.prompt_dictionary, problems)
+    reference: type[PretrainedReference | TextReference] = PretrainedReference
+    if family.head_kind == "aed":
+        generation, reference = files.get("generation_config.json", config.to_dict()), TextReference
+        head_spec = text_head_spec(config, generation, processor, tokenizer, problems)
+    else:
+        head_spec = _head_spec(config, files.get("generation_config.json", settings))
     refuse(problems)
     features = FeatureSpec(
         mel_bins=extractor.feature_size,
@@ -223,7 +176,6 @@ def _read(source: Source, recipe: Recipe) -> Checkpoint:
         mel_max_hz=extractor.sampling_rate / 2,
         normalize=not family.streams,
     )
-    head_spec = _head_spec(config, files.get("generation_config.json", settings))
     heads, vocabulary = (head_for(head_spec).option,), _vocabulary(tokenizer, head_spec)
     choose_head(heads, recipe.head)
     contexts = _trained_contexts(config, processor) if family.streams else ((-1, -1),)
@@ -233,13 +185,12 @@ def _read(source: Source, recipe: Recipe) -> Checkpoint:
 
     def load() -> Loaded:
         return Loaded(
-            _open_tensors(source),
+            open_tensors(source, head_spec, getattr(config, "tie_word_embeddings", False)),
             torch.hann_window(features.window_samples, periodic=False).numpy(),
             extractor.mel_filters.numpy(),
-            lambda: PretrainedReference(folder, recipe),
+            lambda: reference(folder, recipe),
         )
 
-    configs = {name: source.use(name).read_bytes() for name in ("config.json", *files)}
     return Checkpoint("transformers", spec, vocabulary, heads, contexts, load, configs)
 
 

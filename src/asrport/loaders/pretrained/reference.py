@@ -1,25 +1,36 @@
 """transformers' own feature extractor and `generate()`, as the reference."""
 
 import warnings
+from contextlib import ExitStack
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 from tokenizers import Tokenizer
 
 from asrport.contract.recipe import Recipe
-from asrport.contract.source import Observation, SourceFacts
+from asrport.contract.source import EXTRA_TOKENS, Observation, SourceFacts
 from asrport.contract.weights import Array
-from asrport.loaders.observing import Steps, frame_steps, is_markup, observation, recording
+from asrport.loaders.observing import (
+    Steps,
+    frame_steps,
+    is_markup,
+    observation,
+    recording,
+    untimed_steps,
+)
 from asrport.loaders.pretrained.families import FAMILIES
+from asrport.loaders.pretrained.text_decoder import processor_prompt, prompt_maker
+from asrport.loaders.prompts import language_prompts
 
 
-class PretrainedReference:
+class _PretrainedModel:
     """Whatever transformers itself makes of a folder."""
 
-    def __init__(self, folder: Path, recipe: Recipe) -> None:
+    def __init__(self, folder: Path) -> None:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         config: Any = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
@@ -27,17 +38,31 @@ class PretrainedReference:
         model_class = getattr(transformers, family.model_class)
         self.model = model_class.from_pretrained(folder, config=config, dtype=torch.float32).eval()
         self.extractor = getattr(transformers, family.extractor_class).from_pretrained(folder)
-        self.processor, self.streaming = family.open_processor(folder), recipe.streaming
-        if self.processor and recipe.context:
-            self.processor.set_num_lookahead_tokens(recipe.context[1])
+        self.processor = family.open_processor(folder)
         self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self.has_joint, self.classes = hasattr(self.model, "joint"), int(config.vocab_size)
-        self.blank_id = int(config.blank_token_id if self.has_joint else config.pad_token_id)
-        self.durations = list(getattr(config, "durations", []))
 
     def _text(self, tokens: list[int]) -> str:
         spoken = [t for t in tokens if not is_markup(self.tokenizer.id_to_token(t) or "")]
         return str(self.tokenizer.decode(spoken, skip_special_tokens=True))
+
+    def features(self, samples: Array) -> tuple[Array, int]:
+        batch = self.extractor(
+            samples, sampling_rate=self.extractor.sampling_rate, return_tensors="pt"
+        )
+        return batch["input_features"][0].numpy(), int(batch["attention_mask"].sum())
+
+
+class PretrainedReference(_PretrainedModel):
+    """A model with a CTC head or a transducer."""
+
+    def __init__(self, folder: Path, recipe: Recipe) -> None:
+        super().__init__(folder)
+        config, self.streaming = self.model.config, recipe.streaming
+        if self.processor and recipe.context:
+            self.processor.set_num_lookahead_tokens(recipe.context[1])
+        self.has_joint, self.classes = hasattr(self.model, "joint"), int(config.vocab_size)
+        self.blank_id = int(config.blank_token_id if self.has_joint else config.pad_token_id)
+        self.durations = list(getattr(config, "durations", []))
 
     def facts(self) -> SourceFacts:
         return SourceFacts(
@@ -49,10 +74,6 @@ class PretrainedReference:
             spellings=[self._text([token]) for token in range(self.classes)],
             languages=dict(getattr(self.processor, "prompt_dictionary", {})),
         )
-
-    def features(self, samples: Array) -> tuple[Array, int]:
-        batch = self.extractor(samples, sampling_rate=self.extractor.sampling_rate)
-        return batch["input_features"][0].numpy(), int(batch["attention_mask"].sum())
 
     def _generate(self, inputs: dict[str, Any]) -> tuple[torch.Tensor, torch.Tensor, Steps]:
         """A transducer's encoder frames, the scores of each step, and the steps."""
@@ -105,3 +126,58 @@ class PretrainedReference:
             steps = frame_steps(output.sequences[0, :length].tolist(), self.blank_id)
         text = self._text(list(steps.emitted))
         return observation(encoded[:length], scores, self.classes, self.blank_id, steps, text)
+
+
+class TextReference(_PretrainedModel):
+    """A model with an attention decoder, given its processor's own prompt."""
+
+    def __init__(self, folder: Path, recipe: Recipe) -> None:
+        super().__init__(folder)
+        # Cohere's extractor adds faint noise, which says nothing of the audio.
+        self.extractor.dither = 0
+        generation = self.model.generation_config
+        self.end_id = int(np.ravel(generation.eos_token_id)[0])
+        self.make_prompt = prompt_maker(self.processor, generation.to_dict())
+
+    def facts(self) -> SourceFacts:
+        return SourceFacts(
+            library="transformers",
+            sample_rate=self.extractor.sampling_rate,
+            blank_id=self.end_id,
+            durations=[],
+            max_symbols=None,
+            spellings=[self._text([token]) for token in range(self.model.config.vocab_size)],
+            prompts=language_prompts(self.tokenizer.get_vocab(), self.make_prompt),
+        )
+
+    @torch.no_grad()
+    def observe(self, features: Array, valid_frames: int, language: str | None) -> Observation:
+        model, decoder = self.model, self.model.model.decoder
+        mask = torch.arange(len(features))[None] < valid_frames
+        length = int(model.model.encoder._get_output_attention_mask(mask).sum())
+        limit = min(decoder.config.max_position_embeddings, length + EXTRA_TOKENS)
+        with ExitStack() as stack:
+            stack.enter_context(warnings.catch_warnings(action="ignore"))
+            projected = [
+                stack.enter_context(recording(projection))
+                for layer in decoder.layers
+                for projection in (layer.encoder_attn.k_proj, layer.encoder_attn.v_proj)
+            ]
+            calls = stack.enter_context(recording(model.proj_out))
+            sequence = model.generate(
+                input_features=torch.as_tensor(features)[None],
+                attention_mask=mask,
+                decoder_input_ids=torch.tensor(
+                    [processor_prompt(self.processor, str(language), True)]
+                ),
+                max_new_tokens=limit - len(self.make_prompt(str(language), True)),
+                do_sample=False,
+                num_beams=1,
+            )[0]
+        tokens = sequence[-len(calls) :].tolist()
+        emitted = [token for token in tokens if token != self.end_id]
+        encoded = torch.cat([outputs[0][0, :length] for outputs in projected], 1)
+        scores, steps = torch.stack([call[0, -1] for call in calls]), untimed_steps(tokens, emitted)
+        return observation(
+            encoded, scores, scores.shape[1], self.end_id, steps, self._text(emitted)
+        )
