@@ -8,7 +8,7 @@ import pytest
 
 from asrport.client.search import Guide
 from asrport.client.text import Speller
-from asrport.contract.model import HeadSpec
+from asrport.contract.model import HeadSpec, Task
 from asrport.errors import OptionError
 from asrport.heads.catalog import head_for
 
@@ -33,6 +33,7 @@ def hear(request, tmp_path):
     speller, kind = Speller(tmp_path, interface), request.param
     durations = (0, 1) if kind == "tdt" else ()
     head = head_for(HeadSpec(kind, len(PIECES), BLANK, False, durations, 1, 1))
+    model.head, model.language_table = head.spec, None
     engine = SimpleNamespace(head=head, graphs={"decoder_joint": joint})
 
     def run(steps, phrases=(), language=None):
@@ -40,7 +41,7 @@ def hear(request, tmp_path):
         frames = np.array([[-step.get(piece, 30.0) for piece in PIECES] for step in steps])
         if kind != "ctc":
             frames = np.c_[frames, 1 + np.arange(len(frames))]
-        decoder, settled = Guide(speller, phrases, language).open_decoder(engine), []
+        decoder, settled = Guide(speller, model, phrases, Task(language)).open_decoder(engine), []
         for frame in frames:
             decoder.feed(frame[None])
             settled += decoder.pending[: decoder.settled]

@@ -36,6 +36,7 @@ def _tokenizer(pieces):
 def make_talkative(embedding, final_norm, classifier, special_ids):
     """Random weights alone write one token for ever. These write varied text, and no markup."""
     embedding.weight.normal_(0, 0.1, generator=torch.Generator().manual_seed(0))
+    final_norm.weight[::2] *= -1  # or a token would vote for itself through a tied classifier
     final_norm.weight *= 2
     classifier.bias[special_ids] = -30
 
@@ -82,7 +83,7 @@ def lesson(script, target="en", punctuation=True):
 
 
 def train_canary(folder):
-    """A model that has learnt the short clips by heart, so that another front end hears the same."""
+    """It learns the short clips by heart, so that another front end gives the same text."""
     model, processor = build("canary")
     clips, tasks = short_clips(), [("en", True), ("de", True), ("en", False)]
     samples, tokenizer = [clip.read(16000) for clip in clips], processor.tokenizer

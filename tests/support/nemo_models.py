@@ -190,7 +190,9 @@ def build_canary(folder, aggregate):
     model = randomize(models.EncDecMultiTaskModel(OmegaConf.create(config)), 0)
     text, classifier = model.transf_decoder, model.log_softmax.mlp.layer0
     unspoken = [*range(len(SPECIAL)), *range(model.tokenizer.vocab_size, len(classifier.bias))]
-    text.embedding.position_embedding.pos_enc *= 0.1
+    text.embedding.position_embedding.pos_enc.normal_(
+        0, 0.2, generator=torch.Generator().manual_seed(1)
+    )
     make_talkative(
         text.embedding.token_embedding, text.decoder.final_layer_norm, classifier, unspoken
     )

@@ -187,8 +187,8 @@ class AttentionHead(Head):
             f"To decode, give the decoder an empty cache and a prompt: {list(text.opening_ids)}, "
             f"the token of the spoken language, that of the language to write, {punctuated} for "
             f"punctuation or {without} for none, and {list(text.closing_ids)}. For the default, "
-            f"that is {text.prompt(Task())}. Take the best token, and give it to the decoder alone, "
-            f"with the new cache. Stop at the end of the text ({self.spec.blank_id}), or once there "
-            f"are {text.positions} tokens or {EXTRA_TOKENS} more than frames. Keep each piece of "
-            f"audio under {self.longest_seconds} s."
+            f"that is {text.prompt(Task())}. Take the best token, and give it to the decoder "
+            f"alone, with the new cache. Stop at the end of the text ({self.spec.blank_id}), or "
+            f"once there are {text.positions} tokens or {EXTRA_TOKENS} more than frames. Keep each "
+            f"piece of audio under {self.longest_seconds} s."
         )

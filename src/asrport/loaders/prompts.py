@@ -21,7 +21,7 @@ class PromptSettings(TypedDict):
 
 
 def language_prompts(pieces: Iterable[str], make: PromptMaker) -> dict[str, list[list[int]]]:
-    """For each language that has a token and is accepted: its prompt without punctuation, and with."""
+    """The prompts, without punctuation and with, of each language among the pieces."""
     prompts = {}
     for piece in pieces:
         if match := re.fullmatch(r"<\|([a-z]{2}(?:-[A-Z]{2})?)\|>", piece):

@@ -21,7 +21,7 @@ def processor_prompt(processor: Any, language: str, punctuation: bool) -> list[i
 
 
 def prompt_maker(processor: Any, generation: dict[str, Any]) -> PromptMaker:
-    """The prompts as the decoder gets them: `generate()` adds its start token where it is missing."""
+    """The prompts as the decoder gets them: `generate()` adds its start token if need be."""
     start = generation.get("decoder_start_token_id")
     start = generation.get("bos_token_id") if start is None else start
 
@@ -42,7 +42,8 @@ def text_head_spec(
     """`generation` has the settings of `generate()`."""
     # Canary's decoder has a config of its own, and reads the encoder's frames as they are.
     decoder = getattr(config, "decoder_config", config)
-    ends = np.ravel(generation.get("eos_token_id")).tolist()
+    end = generation.get("eos_token_id")
+    ends = end if isinstance(end, list) else [end]
     heads = decoder.num_attention_heads
     checks = {
         "the decoder's hidden_act is not relu": decoder.hidden_act != "relu",
@@ -50,7 +51,7 @@ def text_head_spec(
         "the decoder's heads do not add up to its width": heads * decoder.head_dim
         != decoder.hidden_size,
         "the decoder's attention has no biases": not decoder.attention_bias,
-        "eos_token_id is not one token": len(ends) != 1 or ends[0] is None,
+        "eos_token_id is not one token": [type(token) for token in ends] != [int],
     }
     problems += [problem for problem, found in checks.items() if found]
     pieces = tuple(tokenizer.id_to_token(index) or "" for index in range(config.vocab_size))
@@ -63,7 +64,7 @@ def text_head_spec(
         projects_encoder=decoder is config,
         **prompt_settings(pieces, prompt_maker(processor, generation), "en", problems),
     )
-    return HeadSpec("aed", config.vocab_size, ends[0], text_decoder=text)
+    return HeadSpec("aed", config.vocab_size, next(iter(ends), 0), text_decoder=text)
 
 
 def position_table(text: TextDecoderSpec) -> torch.Tensor:
