@@ -19,6 +19,11 @@ def nemo_settings(model, kind):
     if kind != "ctc":
         decoder = model.decoder
         settings |= {"pred_rnn_layers": decoder.pred_rnn_layers, "pred_hidden": decoder.pred_hidden}
+    if len(encoder.att_context_size) == 3:
+        settings["streaming_model_type"] = "nemo_parakeet_unified_streaming"
+        settings["feat_dim"] = model.cfg.preprocessor.features
+        for part, size in zip(("left", "chunk", "right"), encoder.att_context_size, strict=True):
+            settings |= {f"{part}_encoder_frames": size, f"{part}_feature_frames": 8 * size}
     if encoder.export_cache_support:
         streaming = encoder.streaming_cfg
         chunk, cached = streaming.chunk_size[1], streaming.pre_encode_cache_size[1]
@@ -37,16 +42,15 @@ def export_by_nemo(archive, folder, kind, context=None):
     if context:
         model.encoder.set_default_att_context_size(list(context))
         head = "ctc" if kind == "ctc" else "rnnt"
-        model.set_export_config({"decoder_type": head, "cache_support": True})
-    parts = {"model": model}
+        model.set_export_config({"decoder_type": head, "cache_support": len(context) == 2})
+    parts, settings = {"model": model}, nemo_settings(model, kind)
     if kind != "ctc":
         parts = {"encoder": model.encoder, "decoder": model.decoder, "joiner": model.joint}
     for name, part in parts.items():
         part.export(str(folder / f"{name}.onnx"))
-    first = folder / f"{next(iter(parts))}.onnx"
-    graph = onnx.load(first)
-    onnx.helper.set_model_props(graph, nemo_settings(model, kind))
-    onnx.save(graph, first)
+        graph = onnx.load(folder / f"{name}.onnx")
+        onnx.helper.set_model_props(graph, settings)
+        onnx.save(graph, folder / f"{name}.onnx")
     pieces = [*model.tokenizer.ids_to_tokens(range(model.tokenizer.vocab_size)), "<blk>"]
     lines = (f"{piece} {index}\n" for index, piece in enumerate(pieces))
     (folder / "tokens.txt").write_text("".join(lines), "utf-8")
@@ -64,14 +68,22 @@ def emissions(recognize):
 
 @pytest.mark.parametrize(
     ("kind", "context"),
-    [("tdt", None), ("rnnt", None), ("ctc", None), ("ctc", (70, 13)), ("rnnt", (70, 6))],
+    [
+        ("tdt", None),
+        ("rnnt", None),
+        ("ctc", None),
+        ("ctc", (70, 13)),
+        ("rnnt", (70, 6)),
+        ("rnnt", (14, 7, 4)),
+    ],
 )
 def test_tokens_and_times_are_those_of_nemos_export(nemo_source, export, tmp_path, kind, context):
     archive, runtime = nemo_source(kind), in_sherpa
     options = {"head": "ctc" if kind == "ctc" else "transducer"}
     if context:
-        archive, runtime = nemo_source("streaming"), in_sherpa_online
-        options |= {"streaming": True, "context": context}
+        has_caches = len(context) == 2
+        archive, runtime = nemo_source("streaming" if has_caches else "unified"), in_sherpa_online
+        options |= {"streaming": has_caches, "context": context}
     ours = export(archive, tmp_path / "ours", layout="sherpa-onnx", **options).folder
     expected = emissions(runtime(export_by_nemo(archive, tmp_path / "nemo", kind, context), kind))
     assert len({token for _, token, _ in expected}) > 10

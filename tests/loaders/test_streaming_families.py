@@ -1,4 +1,4 @@
-"""Nemotron and the end-of-utterance model, on stand-ins that their own libraries build."""
+"""Nemotron, unified and end-of-utterance models, on stand-ins that their own libraries build."""
 
 import json
 import shutil
@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from nemo.collections.asr.models import ASRModel
+from nemo.collections.asr.parts.utils import streaming_utils
 from support import models
 from support.running import cli, letters, source_letters
 from support.runtimes import in_sherpa_online
@@ -148,3 +149,35 @@ def test_a_stream_reports_each_end_and_goes_on_afresh(nemo_source, export, tmp_p
     assert [e.kind for e in events] == [kinds[e.token] for e in decoder.pending if e.token in kinds]
     assert words[-1].start > events[0].seconds, events
     assert "EO" not in "".join(word.text for word in words)
+
+
+@torch.no_grad()
+def test_a_unified_model_streams_as_nemos_buffer_does(nemo_source, export, tmp_path):
+    sizes, source = (14, 7, 4), nemo_source("unified")
+    assert asrport.inspect_source(source).contexts[:3] == ((-1, -1), (14, 1, 0), (14, 1, 4))
+    made = export(source, tmp_path / "out", context=sizes, variants="fp32")
+    assert made.manifest.validation.variants["fp32"].exact == 4
+
+    model = ASRModel.restore_from(source).eval()
+    model.encoder.set_default_att_context_size(list(sizes))
+    context = streaming_utils.ContextSize(*(1280 * size for size in sizes))
+    buffer = streaming_utils.StreamingBatchedAudioBuffer(1, context, torch.float32, "cpu")
+    samples = np.concatenate([SAMPLES, SAMPLES[::-1]])
+    edges = range(context.chunk + context.right, len(samples), context.chunk)
+    *steps, _ = torch.from_numpy(samples)[None].tensor_split(list(edges), 1)
+    chunks = []
+    for step in steps:
+        buffer.add_audio_batch_(step, torch.tensor([step.shape[1]]), False, torch.tensor([False]))
+        frames, _ = model(
+            input_signal=buffer.samples, input_signal_length=buffer.context_size_batch.total()
+        )
+        chunks.append(frames[:, :, buffer.context_size.left // 1280 :][:, :, : sizes[1]])
+    frames = torch.cat(chunks, 2)
+    best = model.decoding.rnnt_decoder_predictions_tensor(frames, torch.tensor([frames.shape[2]]))
+
+    stream, words = asrport.Recognizer(made.folder).stream(), []
+    for block in np.array_split(samples, 37):
+        words += stream.feed(block)
+    heard = "".join(word.text for word in words) + stream.partial
+    assert letters(heard) == letters(best[0].text.replace("<fa-IR>", "")) != ""
+    assert (words + stream.finish())[-1].end > frames.shape[2] * 0.08

@@ -35,6 +35,8 @@ KINDS = {
     "rnnt": {"head": "transducer"},
     "ctc": {"head": "ctc"},
     "streaming": STREAMING | {"normalize": "NA"},
+    "unified": {"head": "transducer", "att_context_style": "chunked_limited_with_rc"}
+    | {"att_chunk_context_size": [[14], [1, 7], [0, 4]], "conv_context_style": "dcc"},
     "prompted": STREAMING | {"normalize": "NA", "head": "transducer", "languages": LANGUAGES},
     "ending": STREAMING | {"normalize": "NA", "head": "transducer", "tokenizer": "ending"},
 }

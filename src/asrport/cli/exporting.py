@@ -196,7 +196,7 @@ def inspect(model: str, wants_json: bool, **settings: Any) -> None:
         f"{encoder.conv_norm}, {'causal ' if encoder.causal_subsampling else ''}"
         f"{encoder.subsampling} x{encoder.subsampling_factor}",
         "Contexts": "  ".join(
-            "full" if pair == (-1, -1) else "{},{}".format(*pair) for pair in found.contexts
+            "full" if sizes == (-1, -1) else ",".join(map(str, sizes)) for sizes in found.contexts
         ),
         "Features": f"{features.mel_bins} mel bins at {features.sample_rate} Hz, "
         f"{'normalised per feature' if features.normalize else 'not normalised'}",

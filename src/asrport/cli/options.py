@@ -19,10 +19,10 @@ def together(*decorators: Decorator) -> Decorator:
     return apply
 
 
-def context_pair(text: str) -> tuple[int, int]:
-    if not (match := re.fullmatch(r"[\[\s]*(-?\d+)\s*,\s*(-?\d+)[\]\s]*", text)):
-        raise ValueError(f"{text!r} is not LEFT,RIGHT, such as 70,13.")
-    return int(match[1]), int(match[2])
+def context_sizes(text: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"[\[\s]*-?\d+(\s*,\s*-?\d+){1,2}[\]\s]*", text):
+        raise ValueError(f"{text!r} is not LEFT,RIGHT, such as 70,13, or LEFT,CHUNK,RIGHT.")
+    return tuple(map(int, re.findall(r"-?\d+", text)))
 
 
 def byte_size(text: str) -> int:
@@ -70,7 +70,7 @@ checkpoint = together(
     tokenizer,
     click.option("--rev", metavar="REVISION", help="A Hub commit, branch or tag."),
     click.option("--head", metavar="NAME", help="Of a hybrid model: transducer or ctc."),
-    click.option("--context", type=context_pair, metavar="LEFT,RIGHT", help="A trained context."),
+    click.option("--context", type=context_sizes, metavar="LEFT,RIGHT", help="A trained context."),
     trust,
 )
 visibility = together(

@@ -118,7 +118,8 @@ class Engine:
         if prompt := interface.model.prompt:
             feed["prompts"] = np.full(len(features), prompt.languages[language or prompt.default])
         out = self.encoder(feed)
-        scores = out["encoded"] if "encoded" in out else out["log_probs"]
+        role = next(role for role in ("encoded", "log_probs", "wide_encoded") if role in out)
+        scores = out[role][..., : self.head.spec.encoded_width]
         return [scores[row, : out["encoded_lengths"][row]] for row in range(len(batch))], out
 
     def encode(self, features: Array, valid_frames: int, language: str | None = None) -> Array:

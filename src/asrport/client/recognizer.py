@@ -19,7 +19,7 @@ from asrport.client.seams import spliced
 from asrport.client.search import Guide
 from asrport.client.segments import PIECE_SECONDS, split_at_pauses, window_samples
 from asrport.client.sessions import Sessions
-from asrport.client.streams import ChunkStream, PauseStream, Stream, WindowStream
+from asrport.client.streams import BufferedStream, ChunkStream, PauseStream, Stream, WindowStream
 from asrport.client.text import Speller, Transcript, Word
 from asrport.contract.model import Task
 from asrport.contract.weights import Array
@@ -183,6 +183,8 @@ class BundleRecognizer:
         )
         if self.interface.streaming:
             return ChunkStream(listener)
+        if self.interface.model.encoder.buffered_chunk:
+            return BufferedStream(listener)
         return WindowStream(listener) if self._has_times else PauseStream(listener)
 
     def _guide(self, phrases: Iterable[str], asked: Task) -> Guide:

@@ -81,16 +81,16 @@ class Stream(ABC):
         """Takes mono samples, and returns the newly settled words."""
 
 
-class ChunkStream(Stream):
-    """For a streaming encoder, which hears each chunk once."""
+class FrameStream(Stream):
+    """One decoder runs through the whole stream, and takes each encoder frame once."""
 
     def __init__(self, listener: Listener) -> None:
         super().__init__(listener)
-        self._mel, self._encoder = (
-            MelStream(listener.front_end),
-            ChunkEncoder(listener.engine, listener.guide.task.language),
-        )
         self._decoder = listener.guide.open_decoder(listener.engine)
+
+    @abstractmethod
+    def _encode(self, samples: Array, last: bool) -> Array:
+        """The encoder frames [frames, width] that these samples complete."""
 
     @property
     def partial(self) -> str:
@@ -98,7 +98,7 @@ class ChunkStream(Stream):
 
     def _advance(self, samples: Array, last: bool) -> list[Word]:
         speller, decoder = self._listener.speller, self._decoder
-        encoded = self._encoder.feed(self._mel.finish() if last else self._mel.feed(samples), last)
+        encoded = self._encode(samples, last)
         if not len(encoded) and not last:
             return []
         decoder.feed(encoded)
@@ -114,8 +114,49 @@ class ChunkStream(Stream):
         return words[:-1] if speller.text(held) else words
 
 
+class ChunkStream(FrameStream):
+    """For a streaming encoder, which hears each chunk once."""
+
+    def __init__(self, listener: Listener) -> None:
+        super().__init__(listener)
+        self._mel = MelStream(listener.front_end)
+        self._encoder = ChunkEncoder(listener.engine, listener.guide.task.language)
+
+    def _encode(self, samples: Array, last: bool) -> Array:
+        return self._encoder.feed(self._mel.finish() if last else self._mel.feed(samples), last)
+
+
+class BufferedStream(FrameStream):
+    """For a unified model, which hears each chunk in a window with its context on both sides."""
+
+    def __init__(self, listener: Listener) -> None:
+        super().__init__(listener)
+        # The window's audio, of which so many encoder frames are before the next chunk.
+        self._window, self._frames_before = np.zeros(0, np.float32), 0
+
+    def _encode(self, samples: Array, last: bool) -> Array:
+        model = self._listener.engine.interface.model
+        (left, right), chunk = model.encoder.context, model.encoder.buffered_chunk
+        frame = model.features.hop_samples * model.encoder.subsampling_factor
+        self._window = np.concatenate([self._window, samples])
+        chunks = [np.zeros((0, model.head.encoded_width), np.float32)]
+        while len(self._window) >= (size := (self._frames_before + chunk + right) * frame):
+            chunks.append(self._new_frames(self._window[:size])[:chunk])
+            dropped = max(0, self._frames_before + chunk - left)
+            self._window = self._window[dropped * frame :]
+            self._frames_before += chunk - dropped
+        if last and len(self._window) >= 2 * model.features.hop_samples:
+            chunks.append(self._new_frames(self._window))
+        return np.concatenate(chunks)
+
+    def _new_frames(self, window: Array) -> Array:
+        listener = self._listener
+        encoded = listener.engine.encode(*listener.front_end(window), listener.guide.task.language)
+        return encoded[self._frames_before :]
+
+
 class RehearingStream(Stream):
-    """For an encoder that does not stream. It hears the latest audio again and again."""
+    """For a model that does not stream. It hears the latest audio again and again."""
 
     def __init__(self, listener: Listener) -> None:
         super().__init__(listener)

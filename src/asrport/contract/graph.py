@@ -32,7 +32,8 @@ class Port:
     """A graph input or output.
 
     `role` says what it carries, whatever a layout names it. Roles are channels-last;
-    `transposed` marks a port whose last two axes are the other way round.
+    `transposed` marks a port whose last two axes are the other way round. A role that
+    starts with `wide_` may have zeros after its channels.
     """
 
     name: str

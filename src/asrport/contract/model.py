@@ -54,6 +54,8 @@ class EncoderSpec:
     conv_bias: bool
     chunked: bool = False
     context: tuple[int, int] = (-1, -1)
+    # For buffered streaming: `context` lies around each chunk of this many frames, not each frame.
+    buffered_chunk: int = 0
     # With local attention: whether the first frame sees, and is seen by, all others.
     global_token: bool = False
     # With chunks of one frame, a stream's second window still opens with zeros. NeMo takes them for

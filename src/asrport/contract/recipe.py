@@ -63,7 +63,7 @@ class Recipe(Settings):
     datasets: tuple[str, ...] = ()
 
     head: str | None = None
-    context: tuple[int, int] | None = None
+    context: Annotated[tuple[int, ...], Field(min_length=2, max_length=3)] | None = None
     leading_silence_seconds: Annotated[float, Field(ge=0, le=5)] = 0.0
     pad_mode: Literal["constant", "reflect"] = "constant"
 

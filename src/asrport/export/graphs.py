@@ -121,6 +121,7 @@ class GraphWriter:
         for graph in decoder_graphs:
             repair = self.layout.prompt_repair(self.target)
             decoder = adapt(self.skeletons.decoder(), graph, prompt_repair=repair)
+            decoder.metadata_props.update(self.layout.metadata(self.target))
             files += self._save(decoder, derived.decoder, graph)
         decoder_precision = "q8" if derived.decoder else "fp32"
         return VariantRecord(

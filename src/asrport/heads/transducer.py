@@ -50,7 +50,7 @@ class TransducerDecoder(Decoder):
         return {"token": np.array([[token]]), "token_count": count, "hidden": hidden, "cell": cell}
 
     def look(self) -> Array:
-        feed = {"frame": self.present_frame[None, None]}
+        feed = dict.fromkeys(("frame", "wide_frame"), self.present_frame[None, None])
         if "joiner" in self.graphs:  # the prediction network is a graph of its own
             if "prediction" not in self.state:
                 self.state = self.state | self.graphs["decoder"](self.state)

@@ -9,6 +9,9 @@ from asrport.contract.weights import Array
 from asrport.layouts.layout import PromptRepair
 from asrport.support.editing import Editor, is_weight
 
+# Before a role, this says that a port has its values in another shape.
+RESHAPED = "reshaped_"
+
 
 def _port_value(port: Port) -> ir.Value:
     return ir.val(port.name, ir.DataType.from_numpy(np.dtype(port.dtype)), ir.Shape(port.shape))
@@ -18,7 +21,12 @@ def _swap_last_axes(editor: Editor, value: ir.Value, port: Port) -> ir.Value:
     return editor.op("Transpose", value, perm=[0, 2, 1]) if port.transposed else value
 
 
-def _derived_output(editor: Editor, role: str, made: dict[str, ir.Value]) -> ir.Value:
+def _derived_output(editor: Editor, port: Port, made: dict[str, ir.Value]) -> ir.Value:
+    role = port.role
+    if RESHAPED in role:
+        return editor.op("Reshape", made[role.replace(RESHAPED, "")], editor.constant(port.shape))
+    if role == "wide_encoded":
+        return _pad_axis(editor, made["encoded"], 2, int(port.shape[1 if port.transposed else 2]))
     if role == "log_probs":
         return editor.op("LogSoftmax", made["encoded"], axis=-1)
     if role == "joint_logits":
@@ -35,13 +43,23 @@ def _derived_output(editor: Editor, role: str, made: dict[str, ir.Value]) -> ir.
     return made[role]
 
 
-def _derived_inputs(editor: Editor, given: dict[str, ir.Value]) -> dict[str, ir.Value]:
+def _derived_inputs(
+    editor: Editor, given: dict[str, ir.Value], made: dict[str, ir.Value]
+) -> dict[str, ir.Value]:
     """The skeleton's inputs that a layout gives in another form."""
     op, constant, derived = editor.op, editor.constant, {}
     for mask, lengths in (("mask", "lengths"), ("encoded_mask", "encoded_lengths")):
         if mask in given:
             counted = editor.cast(given[mask], ir.DataType.INT64)
             derived[lengths] = op("ReduceSum", counted, constant([1]), keepdims=0)
+    for role, value in made.items():
+        sizes = [size if isinstance(size, int) else -1 for size in value.shape or ()]
+        if RESHAPED + role in given:
+            derived[role] = op("Reshape", given[RESHAPED + role], constant(sizes))
+        elif f"wide_{role}" in given:
+            derived[role] = op(
+                "Slice", given[f"wide_{role}"], *map(constant, ([0], sizes[2:], [2]))
+            )
     if "stacked_cache" in given:
         derived["cache"] = op("Squeeze", given["stacked_cache"], constant([0]))
     if "token_and_position" in given:
@@ -71,10 +89,11 @@ def _skip_padding(editor: Editor, given: dict[str, ir.Value]) -> None:
     given["features"] = editor.op("Slice", given["features"], editor.constant([0]), longest, time)
 
 
-def _pad_frames(editor: Editor, value: ir.Value, frames: int) -> ir.Value:
-    present = editor.op("Shape", value, start=1, end=2, dtype=ir.DataType.INT64)
-    missing = editor.op("Sub", editor.constant([frames]), present)
-    pads = editor.op("Concat", editor.constant([0, 0, 0, 0]), missing, editor.constant([0]), axis=0)
+def _pad_axis(editor: Editor, value: ir.Value, axis: int, size: int) -> ir.Value:
+    """Makes one of three axes that long, with zeros at its end."""
+    present = editor.op("Shape", value, start=axis, end=axis + 1, dtype=ir.DataType.INT64)
+    missing = editor.op("Sub", editor.constant([size]), present)
+    pads = editor.op("Mul", missing, editor.constant(np.arange(6) == 3 + axis))
     return editor.op("Pad", value, pads)
 
 
@@ -111,7 +130,7 @@ def adapt(
     graph.outputs.clear()
     ports = [_port_value(port) for port in spec.inputs]
     given = {p.role: _swap_last_axes(editor, v, p) for p, v in zip(spec.inputs, ports, strict=True)}
-    given |= _derived_inputs(editor, given)
+    given |= _derived_inputs(editor, given, made)
     if prompt_repair:
         given["tokens"] = _repaired_tokens(editor, given, prompt_repair)
     if skip_padding:
@@ -120,9 +139,9 @@ def adapt(
         made[role].replace_all_uses_with(editor.cast(given[role], made[role].dtype))
     graph.inputs[:] = [*ports, *weights]
     for port in spec.outputs:
-        value = _derived_output(editor, port.role, given | made)
+        value = _derived_output(editor, port, given | made)
         if skip_padding and port.role in ("encoded", "log_probs"):
-            value = _pad_frames(editor, value, int(port.shape[1]))
+            value = _pad_axis(editor, value, 1, int(port.shape[1]))
         if padding_frame is not None and port.role in ("encoded", "log_probs"):
             value = _fill_padding(editor, value, made["encoded_lengths"], padding_frame)
         if port.role == "encoded_mask":

@@ -1,9 +1,11 @@
 """The layouts by name, and which of them can carry a target."""
 
 from asrport.errors import OptionError
+from asrport.layouts.genai import Genai
 from asrport.layouts.layout import Layout, Target
 from asrport.layouts.native import Native
 from asrport.layouts.onnx_asr import OnnxAsr
+from asrport.layouts.parakeet_rs import ParakeetRs
 from asrport.layouts.sherpa_onnx import SherpaOnnx
 from asrport.layouts.transformers_js import TransformersJs
 
@@ -12,6 +14,8 @@ LAYOUTS: dict[str, Layout] = {
     "onnx-asr": OnnxAsr(),
     "sherpa-onnx": SherpaOnnx(),
     "transformers-js": TransformersJs(),
+    "genai": Genai(),
+    "parakeet-rs": ParakeetRs(),
 }
 
 
@@ -36,8 +40,14 @@ def _refuse(subject: str, refusals: dict[str, bool]) -> None:
 def layout_for(target: Target) -> Layout:
     """The recipe's layout. Raises OptionError if that would compute this model wrongly."""
     recipe = target.recipe
+    if recipe.streaming and target.spec.encoder.buffered_chunk:
+        raise OptionError("With a context of three numbers it streams as it is: drop --streaming.")
     if recipe.streaming:
         _refuse("This model cannot stream", _streaming_refusals(target))
+    if target.spec.encoder.buffered_chunk and (
+        recipe.fixed_frames or recipe.leading_silence_seconds or not target.head.has_times
+    ):
+        raise OptionError("Buffered streaming needs a free length, no leading silence, and times.")
     if recipe.demo and not target.head.has_times:
         raise OptionError(
             "The demo page cannot run a model with an attention decoder: drop --demo."

@@ -74,9 +74,9 @@ class Target:
         """A port with one length for each clip, [batch]."""
         return Port(name, role, I64, (self.batch,))
 
-    def prompts(self) -> tuple[Port, ...]:
+    def prompts(self, name: str = "prompt_index") -> tuple[Port, ...]:
         """The port of each clip's language prompt, [batch], if the model takes one."""
-        return (self.counts("prompt_index", "prompts"),) if self.spec.prompt else ()
+        return (self.counts(name, "prompts"),) if self.spec.prompt else ()
 
     def caches(self, prefix: str = "") -> tuple[Port, ...]:
         """A streaming encoder's state, named after its roles."""
@@ -138,7 +138,7 @@ class Layout(ABC):
         return {}
 
     def metadata(self, target: Target) -> dict[str, str]:
-        """What the runtime reads from the encoder's own metadata."""
+        """What the runtime reads from the graphs' own metadata."""
         return {}
 
     def preprocessor(self, target: Target) -> GraphSpec | None:

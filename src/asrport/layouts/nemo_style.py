@@ -45,11 +45,11 @@ def next_states(target: Target) -> tuple[Port, ...]:
     return Transducer(target.spec.head).state_ports("output_states_1", "output_states_2", "next_")
 
 
-def joint_output(target: Target) -> Port:
+def joint_output(target: Target, name: str = "outputs") -> Port:
     """The token and duration scores together."""
     head = target.spec.head
     return Port(
-        "outputs", "joint_logits", "float32", ("batch", 1, 1, head.classes + len(head.durations))
+        name, "joint_logits", "float32", ("batch", 1, 1, head.classes + len(head.durations))
     )
 
 
@@ -98,8 +98,10 @@ def shared_refusals(target: Target) -> dict[str, bool]:
             target.head, Ctc | Transducer | AttentionHead
         ),
         "it gives Canary's usual prompt, and this model has another": not _has_usual_prompt(target),
-        "it gives a language prompt to no model but one made with --streaming": bool(
-            target.spec.prompt and not target.recipe.streaming
+        "it gives a language prompt to no model but one that streams": bool(
+            target.spec.prompt
+            and not target.recipe.streaming
+            and not target.spec.encoder.buffered_chunk
         ),
         "it takes a duration's index for the duration": head.durations
         != tuple(range(len(head.durations))),

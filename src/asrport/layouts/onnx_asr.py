@@ -85,5 +85,5 @@ class OnnxAsr(Layout):
             "it has front ends for 80 and 128 mel bins only": spec.features.mel_bins
             not in (80, 128),
             "it would drop the last frame of a CTC model with causal subsampling": loses_a_frame,
-            "it does not stream": target.recipe.streaming,
+            "it does not stream": target.recipe.streaming or bool(spec.encoder.buffered_chunk),
         }

@@ -98,6 +98,12 @@ class SherpaOnnx(Layout):
             }
             for name, cache in zip(("channel", "time"), target.caches()[:2], strict=True):
                 values |= {f"cache_last_{name}_dim{axis}": cache.shape[axis] for axis in (1, 2, 3)}
+        if chunk := spec.encoder.buffered_chunk:
+            values["streaming_model_type"] = "nemo_parakeet_unified_streaming"
+            left, right = spec.encoder.context
+            for part, frames in {"left": left, "chunk": chunk, "right": right}.items():
+                values[f"{part}_encoder_frames"] = frames
+                values[f"{part}_feature_frames"] = frames * spec.encoder.subsampling_factor
         if prompt := spec.prompt:
             values["prompt_dictionary"] = json.dumps(prompt.languages)
             values["auto_prompt_id"] = prompt.languages[prompt.default]
@@ -114,7 +120,10 @@ class SherpaOnnx(Layout):
         return nemo_style.prompt_repair(target, sends_space=False)
 
     def refusals(self, target: Target) -> dict[str, bool]:
-        streams_durations = target.recipe.streaming and bool(target.spec.head.durations)
+        is_buffered = bool(target.spec.encoder.buffered_chunk)
+        is_online = target.recipe.streaming or is_buffered
+        streams_durations = is_online and bool(target.spec.head.durations)
         return nemo_style.shared_refusals(target) | {
-            "it ignores durations online; a hybrid can use --head ctc": streams_durations
+            "it ignores durations online; a hybrid can use --head ctc": streams_durations,
+            "it has buffered streaming for an RNNT only": is_buffered and target.head.scores_frames,
         }

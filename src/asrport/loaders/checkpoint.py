@@ -17,7 +17,8 @@ from asrport.network.tensors import CheckpointTensors, encoder_shapes
 from asrport.support.cache import Cache
 
 # How many encoder frames attention sees to the left and to the right; -1 is unlimited.
-type Context = tuple[int, int]
+# For buffered streaming, the size of a chunk stands between the two.
+type Context = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -103,8 +104,10 @@ def choose_head(heads: tuple[str, ...], wanted: str | None) -> str:
 def choose_context(contexts: tuple[Context, ...], wanted: Context | None) -> Context:
     """The attention context that was asked for, or else the first that was trained."""
     if wanted is not None and wanted not in contexts:
-        trained = "  ".join(f"{left},{right}" for left, right in contexts)
-        raise OptionError(f"--context {wanted[0]},{wanted[1]} was not trained. Choose: {trained}")
+        trained = "  ".join(",".join(map(str, sizes)) for sizes in contexts)
+        raise OptionError(
+            f"--context {','.join(map(str, wanted))} was not trained. Choose: {trained}"
+        )
     return wanted or contexts[0]
 
 

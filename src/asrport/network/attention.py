@@ -22,6 +22,8 @@ def sinusoids(distances: Tensor, width: int) -> tuple[Tensor, Tensor]:
 def farthest_distance(spec: EncoderSpec, keys: int) -> int:
     """The greatest distance between a frame and a key that it can see."""
     left, right = spec.context
+    if spec.buffered_chunk:
+        return max(left, right) + spec.buffered_chunk - 1
     return keys - 1 if min(left, right) < 0 else max(left + right * spec.chunked, right)
 
 
@@ -44,6 +46,9 @@ def visible_keys(spec: EncoderSpec, frames: int) -> Tensor | None:
     if left < 0 and right < 0:
         return None
     index = torch.arange(frames)
+    if chunk := spec.buffered_chunk:
+        ahead = index - (torch.div(index, chunk, rounding_mode="trunc") * chunk)[:, None]
+        return (ahead >= -left) & (ahead < chunk + right)
     if spec.chunked and right >= 0:
         index = torch.div(index, right + 1, rounding_mode="trunc")
         left, right = left // (right + 1), 0

@@ -23,7 +23,7 @@ class Inspection:
     spec: ModelSpec
     parameters: int
     heads: tuple[str, ...]
-    contexts: tuple[tuple[int, int], ...]
+    contexts: tuple[tuple[int, ...], ...]
     exports: dict[str, str | None]
 
 

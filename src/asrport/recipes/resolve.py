@@ -30,7 +30,7 @@ class RecipeOptions(TypedDict, total=False):
     decoder: Literal["fp32", "q8"] | None
     bits: float | None
     head: str | None
-    context: tuple[int, int] | None
+    context: tuple[int, ...] | None
     layout: str | None
     fixed_frames: int | None
     batch_size: int | None

@@ -4,6 +4,7 @@ Defaults are those of NeMo 3.0's constructors.
 """
 
 import math
+from itertools import product
 from typing import Any
 
 from asrport.contract.model import EncoderSpec, FeatureSpec, HeadSpec, PromptSpec
@@ -40,7 +41,7 @@ _HARMLESS = {
     "encoder": "dropout dropout_pre_encoder dropout_emb dropout_att att_context_probs untie_biases "
     "pos_emb_max_len subsampling_conv_chunking_factor stochastic_depth_drop_prob "
     "stochastic_depth_mode stochastic_depth_start_layer use_pytorch_sdpa use_pytorch_sdpa_backends "
-    "sync_max_audio_length reduction_position att_chunk_context_size",
+    "sync_max_audio_length reduction_position",
     "decoder": "prednet vocab_size random_state_sampling feat_in num_classes vocabulary init_mode",
     "aux_ctc.decoder": "feat_in num_classes vocabulary init_mode",
     "decoder.prednet": "dropout t_max forget_gate_bias weights_init_scale hidden_hidden_bias_scale",
@@ -183,6 +184,16 @@ def _contexts(section: Section, local: bool) -> tuple[Context, ...]:
     return tuple((left, right) for left, right in sizes)
 
 
+def _buffered_contexts(section: Section) -> list[Context]:
+    """Each (left, chunk, right) of a unified model. Its config lists the choices for each part."""
+    choices = section.get("att_chunk_context_size") or []
+    if not isinstance(choices, list) or not all(isinstance(part, list) for part in choices):
+        section.reject("att_chunk_context_size", "three lists of sizes")
+        return []
+    bounded = [[n for n in part[:32] if type(n) is int and n >= 0] for part in choices]
+    return [sizes for sizes in product(*bounded) if sizes[1]] if len(bounded) == 3 else []
+
+
 def _has_global_token(section: Section, is_local: bool) -> bool:
     """NeMo reads these keys for local attention only."""
     section.get("global_tokens_spacing")  # a single token is always the first frame
@@ -211,9 +222,9 @@ def encoder_spec(
         "att_context_style", "regular", "regular", "chunked_limited", "chunked_limited_with_rc"
     )
     is_local = attention == "rel_pos_local_attn"
-    contexts = _contexts(section, is_local)
+    contexts, buffered = _contexts(section, is_local), _buffered_contexts(section)
     if style == "chunked_limited_with_rc":  # until it is set up to stream, NeMo attends to all
-        contexts = ((-1, -1),)
+        contexts = ((-1, -1), *buffered)
         if is_local:
             section.reject("att_context_style", "with local attention, 'regular'")
     conv_context = section.get("conv_context_size") or [kernel // 2] * 2

@@ -142,7 +142,8 @@ def _read(package: Package, request: Request) -> Checkpoint:
     refuse(problems)
     if recipe.source.tokenizer:
         _check_tokenizer(config, vocabulary)
-    encoder = replace(encoder, context=choose_context(contexts, recipe.context))
+    left, *chunk, right = choose_context(contexts, recipe.context)
+    encoder = replace(encoder, context=(left, right), buffered_chunk=sum(chunk))
 
     def load() -> Loaded:
         folder = Path(tempfile.mkdtemp(dir=request.cache.scratch))

@@ -106,8 +106,9 @@ class _NemoModel:
                 model_class = getattr(models, _class_name(config, state))
                 self.model = model_class(OmegaConf.create(config)).eval()
                 self.model.load_state_dict(state)
-                if recipe.context and len(self.model.encoder.att_context_size_all) > 1:
-                    self.model.encoder.set_default_att_context_size(list(recipe.context))
+                encoder, context = self.model.encoder, list(recipe.context or ())
+                if len(context) == 3 or (context and len(encoder.att_context_size_all) > 1):
+                    encoder.set_default_att_context_size(context)
         except Exception as error:  # NeMo's constructors raise many kinds
             raise SourceError(
                 f"NeMo cannot build this model ({type(error).__name__}: {error}), so there is "

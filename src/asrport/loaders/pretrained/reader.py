@@ -89,7 +89,7 @@ def _encoder_spec(config: Any, streams: bool, context: Context) -> EncoderSpec:
         linear_bias=config.attention_bias,
         conv_bias=config.convolution_bias,
         chunked=streams,
-        context=context,
+        context=(context[0], context[1]),
         pads_second_window=streams and context[1] == 0,
     )
 

@@ -43,7 +43,7 @@ def text_head_spec(
     # Canary's decoder has a config of its own, and reads the encoder's frames as they are.
     decoder = getattr(config, "decoder_config", config)
     end = generation.get("eos_token_id")
-    ends = end if isinstance(end, list) else [end]
+    ends: list[Any] = end if isinstance(end, list) else [end]
     heads = decoder.num_attention_heads
     checks = {
         "the decoder's hidden_act is not relu": decoder.hidden_act != "relu",
