@@ -1,5 +1,6 @@
 """Checks a bundle's files against its manifest."""
 
+import glob
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -51,12 +52,17 @@ def require_intact(bundle: object, faults: dict[str, str]) -> None:
         raise BundleError(f"{bundle} is damaged. Download or export it again.{lines}")
 
 
-def external_data_faults(manifest: Manifest) -> Iterator[tuple[str, str]]:
+def external_data_faults(folder: Path, manifest: Manifest) -> Iterator[tuple[str, str]]:
     """Each file of a variant that has no hash, and so would be neither checked nor pushed.
 
-    onnxruntime itself refuses a graph whose data files are too short.
+    A data file's name starts with its graph's. onnxruntime itself refuses one that is too short.
     """
     listed = {record.path for record in manifest.files}
     for name, variant in manifest.variants.items():
-        for path in sorted(set(variant.files) - listed):
+        found = {
+            path.relative_to(folder).as_posix()
+            for graph in manifest.interface.graphs[name]
+            for path in folder.glob(f"{glob.escape(graph.path)}[._]data*")
+        }
+        for path in sorted({*variant.files, *found} - listed):
             yield path, f"a graph or external data of {name}, which the manifest does not list"

@@ -23,7 +23,7 @@ def verify_bundle(
     with progress.step("Hashing the files"):
         require_intact(bundle, file_faults(folder, manifest.files))
     if not quick:
-        require_intact(bundle, dict(external_data_faults(manifest)))
+        require_intact(bundle, dict(external_data_faults(folder, manifest)))
         faults = {}
         for variant, graphs in manifest.interface.graphs.items():
             with progress.step(f"Replaying the fixture through {variant}"):
