@@ -18,9 +18,6 @@ from support.nemo_models import FA32M, build_nemo, save_nemo
 
 import asrport
 
-# NeMo's export leaves these axes symbolic.
-CACHE_SHAPES = {"cache_last_channel": (1, 16, 70, 256), "cache_last_time": (1, 16, 256, 8)}
-
 
 class StockCore(torch.nn.Module):
     def __init__(self, model):
@@ -46,18 +43,24 @@ def process_seconds(*arguments, **options):
     return round(time.perf_counter() - started, 1)
 
 
-def race(label, paths, valid_frames, window_frames):
-    """Median times; the first path is the stock graph."""
+def race(label, paths, valid_frames, window_frames, sizes=(80, 16, 256)):
+    """Median times; the first path is the stock graph. `sizes` has the mels, layers and width."""
+    mels, layers, width = sizes
+    # NeMo's export leaves these axes symbolic.
+    caches = {
+        "cache_last_channel": (1, layers, 70, width),
+        "cache_last_time": (1, layers, width, 8),
+    }
     sides, times = {}, {name: [] for name in paths}
     for name, path in paths.items():
         session, feed = onnxruntime.InferenceSession(path), {}
         for port in session.get_inputs():
             shape = [size if isinstance(size, int) else 1 for size in port.shape]
-            shape = CACHE_SHAPES.get(port.name, shape) if name == "stock" else shape
+            shape = caches.get(port.name, shape) if name == "stock" else shape
             feed[port.name] = np.ones(shape, np.int64 if "int" in port.type else np.float32)
         features, lengths = list(feed)[:2]
         feed[features] = np.random.default_rng(0).standard_normal(
-            (1, 80, window_frames), np.float32
+            (1, mels, window_frames), np.float32
         )
         feed[lengths] *= valid_frames
         sides[name] = session, feed

@@ -28,6 +28,8 @@ STREAMING = {
 }
 FA32M = STREAMING | {"n_layers": 16, "d_model": 256, "n_heads": 4, "subsampling_conv_channels": 256}
 FA32M |= {"pieces": 1024, "normalize": "NA", "lstm_width": 640}
+TINY_DECODER = {"hidden_size": 64, "inner_size": 96, "num_layers": 2, "num_attention_heads": 4}
+TINY_DECODER |= {"max_sequence_length": 100}
 KINDS = {
     # parakeet.js has this LSTM and this cap in its code.
     "tdt": {"head": "transducer", "durations": range(5), "max_symbols": 10}
@@ -159,24 +161,30 @@ def build_nemo(
     return model
 
 
-def build_canary(folder, aggregate):
+def build_canary(folder, aggregate, pieces=131, decoder=TINY_DECODER, **encoder):
     """With `aggregate`, like 180m-flash: a tokenizer for each language, and a narrower encoder.
 
     Otherwise like 1b-v2, whose one tokenizer puts a space before the prompt.
     """
-    width, common = 32 if aggregate else 64, "nemo.collections.common"
-    special = {"user_defined_symbols": SPECIAL[1:]}
-    tokenizer = _tokenizer(folder / "special", "bpe", 70 if aggregate else 131, ("en",), **special)
+    hidden, common = decoder["hidden_size"], "nemo.collections.common"
+    width = hidden // 2 if aggregate else hidden
+    special = {"user_defined_symbols": [*SPECIAL[1:], *(f"w{n}" for n in range(131, pieces))]}
+    tokenizer = _tokenizer(
+        folder / "special", "bpe", 70 if aggregate else pieces, ("en",), **special
+    )
     if aggregate:
         languages = {code: _tokenizer(folder / code, "bpe", 60, (code,)) for code in ("en", "de")}
         tokenizer = {"dir": None, "type": "agg", "langs": {"spl_tokens": tokenizer, **languages}}
     kind = "CanaryTokenizer" if aggregate else "CanaryBPETokenizer"
     tokenizer["custom_tokenizer"] = {"_target_": f"{common}.tokenizers.canary_tokenizer.{kind}"}
-    decoder = {"hidden_size": 64, "inner_size": 96, "num_layers": 2, "num_attention_heads": 4}
-    decoder |= {"max_sequence_length": 100, "pre_ln": True, "num_token_types": 2 * aggregate}
-    config = _front_half(128, "per_feature", d_model=width) | {
+    decoder = decoder | {"pre_ln": True, "num_token_types": 2 * aggregate}
+    config = _front_half(128, "per_feature", **encoder | {"d_model": width}) | {
         "prompt_format": "canary2",
-        "model_defaults": {"asr_enc_hidden": width, "lm_enc_hidden": 64, "lm_dec_hidden": 64},
+        "model_defaults": {
+            "asr_enc_hidden": width,
+            "lm_enc_hidden": hidden,
+            "lm_dec_hidden": hidden,
+        },
         "tokenizer": tokenizer,
         "transf_decoder": {
             "_target_": f"{MODULES}.transformer.get_nemo_transformer",
@@ -185,7 +193,7 @@ def build_canary(folder, aggregate):
         },
         "head": {
             "_target_": "nemo.collections.asr.parts.submodules.token_classifier.TokenClassifier",
-            "hidden_size": 64,
+            "hidden_size": hidden,
         },
         "loss": {"_target_": f"{common}.losses.smoothed_cross_entropy.SmoothedCrossEntropyLoss"},
     }

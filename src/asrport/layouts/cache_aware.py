@@ -29,7 +29,9 @@ def cache_ports(target: Target, leading: tuple[int, int], is_next: bool) -> tupl
         ("cache_lengths", I64, (1,)),
     )
     return tuple(
-        Port(f"{name}_next", f"next_{role}", dtype, shape) if is_next else Port(name, role, dtype, shape)
+        Port(f"{name}_next", f"next_{role}", dtype, shape)
+        if is_next
+        else Port(name, role, dtype, shape)
         for name, (role, dtype, shape) in zip(CACHE_NAMES, kinds, strict=True)
     )
 
