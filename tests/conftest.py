@@ -102,12 +102,14 @@ def own_bundle(bundle, tmp_path):
 
 @pytest.fixture(scope="session")
 def nemo_source(once):
-    """A `.nemo` file: tdt, rnnt, ctc, or a `streaming` hybrid of FA32M's kind."""
+    """A `.nemo` file: tdt, rnnt, ctc, a `streaming` hybrid of FA32M's kind, and others."""
 
     def make(kind, path):
-        from support.nemo_models import KINDS, build_nemo, save_nemo
+        from support.nemo_models import KINDS, build_canary, build_nemo, save_nemo
 
-        save_nemo(build_nemo(path.with_suffix(""), **KINDS[kind]), path)
+        if kind.startswith("canary"):
+            return save_nemo(build_canary(path.with_suffix(""), kind == "canary-aggregate"), path)
+        return save_nemo(build_nemo(path.with_suffix(""), **KINDS[kind]), path)
 
     # sherpa-onnx looks for "tdt" in a model's name, so these names mislead.
     names = {"tdt": "mine", "rnnt": "not-tdt"}

@@ -10,9 +10,9 @@ from support import models
 from support.running import python
 
 ROOT = Path(__file__).parents[1]
-# In the order in which one page uses what another made.
-PAGES = "variants shipping browser transcribing publishing exporting recipes validation bundles"
-PAGES += " runtimes streaming python"
+# In the order in which one page uses what another made. The last empties the cache.
+PAGES = "variants shipping browser transcribing publishing recipes validation runtimes"
+PAGES += " streaming canary python bundles exporting"
 # One process for all of them, since importing torch and NeMo takes longer than a tiny export.
 RUN_ALL = """
 import json, shlex, subprocess, sys
@@ -38,10 +38,11 @@ def blocks(page):
     return re.findall(r"(?s)```(sh|python|toml)\n(.*?)```", page.read_text("utf-8"))
 
 
-def test_the_manuals_examples_run(hub, source, streaming_nemo, clips, tmp_path):
+def test_the_manuals_examples_run(hub, source, nemo_source, workspace, clips, tmp_path):
     hub.host("nvidia/parakeet-tdt-0.6b-v3", source("tdt"))
-    for name in ("my_finetune.nemo", "streaming.nemo"):
-        shutil.copy(streaming_nemo, tmp_path / name)
+    kinds = {"my_finetune": "streaming", "streaming": "streaming", "unified": "unified"}
+    for name, kind in (kinds | {"canary-1b-v2": "canary"}).items():
+        shutil.copy(nemo_source(kind), tmp_path / f"{name}.nemo")
     shutil.copytree(clips, tmp_path / "my_clips")
     soundfile.write(tmp_path / "talk.mp3", models.short_clips()[0].read(16000), 16000)
     (tmp_path / "names.txt").write_text("Parcel\n")
@@ -50,10 +51,12 @@ def test_the_manuals_examples_run(hub, source, streaming_nemo, clips, tmp_path):
     (recipe,) = (code for language, code in examples if language == "toml")
     (tmp_path / "my_recipe.toml").write_text(recipe)
     # `asrport cache clear` must not empty the cache that the other tests are using.
+    for traced in workspace.glob("cache/asrport/steps/trace-*"):
+        shutil.copytree(traced, tmp_path / "cache/asrport/steps" / traced.name)
     environment = hub.environment | {"XDG_CACHE_HOME": str(tmp_path / "cache")}
     output = python("-c", RUN_ALL, input=json.dumps(examples), cwd=tmp_path, env=environment).stdout
     made = {path.parent.name for path in tmp_path.glob("out/*/export_manifest.json")}
-    assert made == {"parakeet", "mine", "my_finetune", "my-model", "sherpa", "streaming", "api"}
+    assert made == {*kinds, "parakeet", "mine", "my-model", "sherpa", "canary", "api"}
     printed = ("Real-time factor", "Pushed", "intact", "WEBVTT", "Word errors", "Open http")
     assert all(text in output for text in printed)
 

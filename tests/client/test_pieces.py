@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from itertools import pairwise
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -100,6 +101,9 @@ def test_live_words_are_right_and_come_soon_from_a_bounded_window(size):
     assert max(listener.seconds) <= min(20, 11 + size / RATE)
 
 
+ENGINE = SimpleNamespace(head=SimpleNamespace(has_times=True))
+
+
 class SkippingListener(Listener):
     """Hears only the first two seconds of a piece, and nothing in a short one without padding."""
 
@@ -112,7 +116,10 @@ class SkippingListener(Listener):
 
 
 def test_voice_without_words_is_heard_again_and_silence_is_not():
-    listener, speech = SkippingListener(*[None] * 4, 10**6), models.short_clips()[0].read(16000)
+    listener, speech = (
+        SkippingListener(ENGINE, *[None] * 3, 10**6),
+        models.short_clips()[0].read(16000),
+    )
     assert texts(listener.hear(Piece(speech, 16000))) == ["1", "3", "5"]
     quiet = np.random.default_rng(0).normal(0, 1e-3, 48_000).astype(np.float32)
     assert texts(listener.hear(Piece(np.concatenate([speech[:32_000], quiet]), 0))) == ["0"]
@@ -128,5 +135,5 @@ class ChoosyListener(SkippingListener):
 
 def test_a_piece_that_gives_nothing_is_heard_in_halves():
     speech = models.short_clips()[0].read(16000)
-    first, second = ChoosyListener(*[None] * 4, 10**6).hear(Piece(speech, 0))
+    first, second = ChoosyListener(ENGINE, *[None] * 3, 10**6).hear(Piece(speech, 0))
     assert (first.start, first.end, second.end) == (0, second.start, len(speech) / 16000)

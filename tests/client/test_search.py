@@ -12,7 +12,7 @@ from asrport.contract.model import HeadSpec, Task
 from asrport.errors import OptionError
 from asrport.heads.catalog import head_for
 
-PIECES = ["▁the", "▁cat", "▁kat", "ya", "yo", "s", "▁sat", ".", "▁кот", "▁7", "<blank>"]
+PIECES = ["▁the", "▁cat", "▁kat", "ya", "yo", "s", "▁sat", ".", "▁кот", "▁7", "<en>", "<blank>"]
 BLANK = len(PIECES) - 1
 
 
@@ -29,7 +29,9 @@ def joint(feed):
 def hear(request, tmp_path):
     (tmp_path / "tokens.json").write_text(json.dumps({"tokens": PIECES}))
     model = SimpleNamespace(frame_seconds=1, features=SimpleNamespace(leading_silence_seconds=0))
-    interface = SimpleNamespace(vocabulary_path="tokens.json", special_ids=[BLANK], model=model)
+    interface = SimpleNamespace(
+        vocabulary_path="tokens.json", special_ids=[BLANK - 1, BLANK], model=model
+    )
     speller, kind = Speller(tmp_path, interface), request.param
     durations = (0, 1) if kind == "tdt" else ()
     head = head_for(HeadSpec(kind, len(PIECES), BLANK, False, durations, 1, 1))
@@ -59,6 +61,10 @@ def test_a_phrase_that_fits_wins_and_has_the_users_capitals(hear):
     assert hear(DOUBTFUL, ["katya"]) == "the katya sat"
     assert hear(DOUBTFUL, ["The KatYa"]) == "The KatYa sat"
     assert hear(DOUBTFUL[:3], ["Katya"]) == "the Katya"
+
+
+def test_a_special_token_may_follow_a_phrase(hear):
+    assert hear([*DOUBTFUL[:3], {"▁sat": 0, "<en>": 1}], ["Katya"]) == "the Katya sat"
 
 
 def test_part_of_a_phrase_changes_nothing(hear):

@@ -41,8 +41,9 @@ def export_by_nemo(archive, folder, kind, context=None):
     folder.mkdir()
     if context:
         model.encoder.set_default_att_context_size(list(context))
+    if context and len(context) == 2:
         head = "ctc" if kind == "ctc" else "rnnt"
-        model.set_export_config({"decoder_type": head, "cache_support": len(context) == 2})
+        model.set_export_config({"decoder_type": head, "cache_support": True})
     parts, settings = {"model": model}, nemo_settings(model, kind)
     if kind != "ctc":
         parts = {"encoder": model.encoder, "decoder": model.decoder, "joiner": model.joint}
@@ -74,7 +75,7 @@ def emissions(recognize):
         ("ctc", None),
         ("ctc", (70, 13)),
         ("rnnt", (70, 6)),
-        ("rnnt", (14, 7, 4)),
+        ("rnnt", (70, 7, 7)),
     ],
 )
 def test_tokens_and_times_are_those_of_nemos_export(nemo_source, export, tmp_path, kind, context):

@@ -36,11 +36,8 @@ def exported(once, canary, export):
 
 
 @pytest.fixture(scope="module")
-def nemo_canary(once):
-    def make(aggregate, path):
-        nemo_models.save_nemo(nemo_models.build_canary(path.with_suffix(""), aggregate), path)
-
-    return lambda aggregate: once(f"canary{aggregate}.nemo", lambda path: make(aggregate, path))
+def nemo_canary(nemo_source):
+    return lambda aggregate: nemo_source("canary-aggregate" if aggregate else "canary")
 
 
 def test_every_variant_writes_what_it_is_asked(exported):
@@ -99,7 +96,7 @@ def test_validation_notices_a_wrong_prompt_that_no_clip_uses(canary, export, tmp
 def test_onnx_asr_runs_a_batch(exported):
     model = onnx_asr.load_model("nemo-conformer-aed", exported("onnx-asr"), quantization="int8")
     assert model.recognize(SAMPLES, target_language="de") == [lesson(c.script, "de") for c in CLIPS]
-    assert run_card(exported("onnx-asr")) == [lesson(CLIPS[1].script)] * 2
+    assert run_card(exported("onnx-asr")) == [lesson(CLIPS[1].script)] * 3
 
 
 def test_sherpa_onnx_runs_it_with_the_sources_own_prompt(exported):
@@ -111,7 +108,7 @@ def test_sherpa_onnx_runs_it_with_the_sources_own_prompt(exported):
         stream.accept_waveform(16000, samples)
         recognizer.decode_stream(stream)
         assert stream.result.text.strip() == lesson(clip.script, "de")
-    assert run_card(folder) == [lesson(CLIPS[1].script)] * 2
+    assert run_card(folder) == [lesson(CLIPS[1].script)] * 3
 
     def cached(token, cache):
         audio = {"enc_states": np.ones((1, 3, 256), np.float32), "enc_mask": np.ones((1, 3), bool)}

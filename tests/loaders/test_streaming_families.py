@@ -153,8 +153,8 @@ def test_a_stream_reports_each_end_and_goes_on_afresh(nemo_source, export, tmp_p
 
 @torch.no_grad()
 def test_a_unified_model_streams_as_nemos_buffer_does(nemo_source, export, tmp_path):
-    sizes, source = (14, 7, 4), nemo_source("unified")
-    assert asrport.inspect_source(source).contexts[:3] == ((-1, -1), (14, 1, 0), (14, 1, 4))
+    sizes, source = (70, 7, 7), nemo_source("unified")
+    assert asrport.inspect_source(source).contexts[:3] == ((-1, -1), (70, 1, 0), (70, 1, 7))
     made = export(source, tmp_path / "out", context=sizes, variants="fp32")
     assert made.manifest.validation.variants["fp32"].exact == 4
 
@@ -180,4 +180,6 @@ def test_a_unified_model_streams_as_nemos_buffer_does(nemo_source, export, tmp_p
         words += stream.feed(block)
     heard = "".join(word.text for word in words) + stream.partial
     assert letters(heard) == letters(best[0].text.replace("<fa-IR>", "")) != ""
-    assert (words + stream.finish())[-1].end > frames.shape[2] * 0.08
+    whole = "".join(word.text for word in words + stream.finish())
+    assert whole.startswith(heard.replace(" ", ""))
+    assert stream._decoder.frame == -(-(len(samples) // 160) // 8)

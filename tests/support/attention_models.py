@@ -1,5 +1,6 @@
 """Tiny Canary and Cohere models, as transformers and NeMo save them."""
 
+import numpy as np
 import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
@@ -97,9 +98,12 @@ def train_canary(folder):
         for task, prompt in zip(tasks, prompts, strict=True)
     ]
     tokens = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=END)
-    audio = processor.feature_extractor(samples, sampling_rate=16000)
+    rng = np.random.default_rng(0)
     optimizer, first = torch.optim.Adam(model.parameters(), 3e-3), len(prompts[0])
     for _ in range(400):
+        edges = rng.integers(-3000, 6000, (len(samples), 2)).clip(min=0)
+        padded = [np.pad(clip, edge) for clip, edge in zip(samples, edges, strict=True)]
+        audio = processor.feature_extractor(padded, sampling_rate=16000)
         features = audio["input_features"]
         heard = model.model.encoder(
             features + 0.3 * torch.randn_like(features), audio["attention_mask"]

@@ -38,7 +38,7 @@ KINDS = {
     "ctc": {"head": "ctc"},
     "streaming": STREAMING | {"normalize": "NA"},
     "unified": {"head": "transducer", "att_context_style": "chunked_limited_with_rc"}
-    | {"att_chunk_context_size": [[14], [1, 7], [0, 4]], "conv_context_style": "dcc"},
+    | {"att_chunk_context_size": [[70], [1, 7], [0, 7]], "conv_context_style": "dcc"},
     "prompted": STREAMING | {"normalize": "NA", "head": "transducer", "languages": LANGUAGES},
     "ending": STREAMING | {"normalize": "NA", "head": "transducer", "tokenizer": "ending"},
 }
@@ -180,6 +180,7 @@ def build_canary(folder, aggregate, pieces=131, decoder=TINY_DECODER, **encoder)
     decoder = decoder | {"pre_ln": True, "num_token_types": 2 * aggregate}
     config = _front_half(128, "per_feature", **encoder | {"d_model": width}) | {
         "prompt_format": "canary2",
+        "restore_timestamps_model": False,
         "model_defaults": {
             "asr_enc_hidden": width,
             "lm_enc_hidden": hidden,

@@ -163,8 +163,10 @@ class Search:
         if token == path.decoder.blank_id:
             is_inside = any(len(match) > 1 for match in path.matches)
             return is_inside and not path.decoder.blank_ends_text
+        if not spelling:  # a special token
+            return False
         ends_phrase = phrases.whole(path.matches) and _ends_word(spelling)
-        return bool(spelling and (ends_phrase or phrases.extended(path.matches, spelling)))
+        return bool(ends_phrase or phrases.extended(path.matches, spelling))
 
     def _advanced(self, path: _Path, token: int) -> _Path:
         if spelling := lowered(self.guide.speller.spellings[token]) * path.decoder.emits(token):
