@@ -13,7 +13,7 @@ from support import models
 from asrport.client.hearing import Listener
 from asrport.client.seams import spliced
 from asrport.client.segments import Piece, split_at_pauses
-from asrport.client.streams import WindowStream
+from asrport.client.streams import PauseStream, WindowStream
 from asrport.client.text import Word
 
 RATE = 1000
@@ -99,6 +99,25 @@ def test_live_words_are_right_and_come_soon_from_a_bounded_window(size):
         words += fresh
     assert texts(words + stream.finish()) == texts(SPOKEN)
     assert max(listener.seconds) <= min(20, 11 + size / RATE)
+
+
+@dataclass
+class LoudnessListener(ScriptedListener):
+    """Its one word for a piece is the number of loud samples in it."""
+
+    def hear(self, piece):
+        assert len(piece.samples) <= self.longest
+        loud = int(np.count_nonzero(piece.samples))
+        return [Word(str(loud), piece.start / RATE, piece.stop / RATE, 1)] * bool(loud)
+
+
+@given(st.lists(st.integers(100, 45_000), min_size=1, max_size=6), st.integers(300, 50_000))
+def test_a_stream_without_times_settles_each_sample_once(stretches, size):
+    sounds = [np.resize([0.5, -0.5], n) * (index % 2 == 0) for index, n in enumerate(stretches)]
+    audio, stream, words = np.concatenate(sounds), PauseStream(LoudnessListener()), []
+    for start in range(0, len(audio), size):
+        words += stream.feed(audio[start : start + size])
+    assert sum(map(int, texts(words + stream.finish()))) == np.count_nonzero(audio)
 
 
 ENGINE = SimpleNamespace(head=SimpleNamespace(has_times=True))
