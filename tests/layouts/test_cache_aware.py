@@ -57,7 +57,7 @@ def test_parakeet_rs_gets_the_files_and_ports_that_it_names(export, tmp_path):
     from support.nemo_models import KINDS, build_nemo, save_nemo
 
     sizes = {"mels": 128, "lstm_layers": 2, "lstm_width": 640, "d_model": 336, "n_layers": 1}
-    model = build_nemo(tmp_path / "model", **KINDS["ending"] | sizes)
+    model = build_nemo(tmp_path / "model", **KINDS["streaming"] | sizes)
     source = save_nemo(model, tmp_path / "model.nemo")
     made = export(source, tmp_path / "out", layout="parakeet-rs", variants="fp32", **STREAMING)
     assert made.manifest.validation.variants["fp32"].exact == 4
@@ -76,3 +76,9 @@ def test_parakeet_rs_gets_the_files_and_ports_that_it_names(export, tmp_path):
     assert pieces.id_to_piece(ids) == model.tokenizer.vocab
     with pytest.raises(OptionError, match="560 ms only"):
         export(source, tmp_path / "other", layout="parakeet-rs", streaming=True)
+
+
+def test_inspect_says_which_models_they_take(nemo_source):
+    exports = {k: asrport.inspect_source(nemo_source(k)).exports for k in ("prompted", "ending")}
+    assert exports["prompted"]["--layout genai"] is None
+    assert "start afresh" in exports["ending"]["--layout genai"]

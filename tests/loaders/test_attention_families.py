@@ -14,6 +14,10 @@ from support.attention_models import lesson
 from support.running import HEAVY, cli, letters, run_card, run_graph, source_letters
 
 import asrport
+from asrport.client.manifest import read_interface
+from asrport.contract.model import Task
+from asrport.speech.clips import Clip
+from asrport.validate.observations import clip_pieces
 from asrport.errors import GateError, OptionError, SourceError
 from asrport.loaders import prompts
 
@@ -154,6 +158,34 @@ def test_nemos_canary_gives_what_its_transcribe_does(nemo_canary, export, tmp_pa
     # A random model never ends, and each stops it at another length.
     assert letters(ours.text)[:50] == letters(theirs)[:50] == expected[:50]
     assert len(set(expected[:50])) > 5
+
+
+def test_a_fine_tunes_own_defaults_are_kept(nemo_canary, export, tmp_path):
+    def with_defaults(**slots):
+        turns = {"prompt_defaults": [{"role": "user", "slots": slots}]}
+        path = tmp_path / "tuned.nemo"
+        return nemo_models.repacked(nemo_canary(True), path, lambda config: config.update(turns))
+
+    archive = with_defaults(source_lang="<|de|>", target_lang="<|en|>", pnc="<|nopnc|>")
+    # Another converter's files beside it are no reason to pass the archive over.
+    (tmp_path / "config.json").write_text('{"model_type": "other", "nemo_model_type": "canary"}')
+    (tmp_path / "model.safetensors").touch()
+    assert asrport.inspect_source(tmp_path).format == "nemo"
+    made = export(archive, tmp_path / "out", variants="fp32")
+    text = made.manifest.interface.model.head.text_decoder
+    assert (made.manifest.status, text.prompt(Task())) == (
+        "passed",
+        text.prompt(Task("de", "en", False)),
+    )
+    with pytest.raises(SourceError, match="'yue', which its tokenizer lacks"):
+        asrport.inspect_source(with_defaults(source_lang="<|yue|>"))
+
+
+def test_validation_leaves_out_the_pauses_of_a_long_clip(exported, tmp_path):
+    pause = np.zeros(20 * 16000, np.float32)
+    soundfile.write(tmp_path / "a.wav", np.concatenate([SAMPLES[0], pause, pause, SAMPLES[1]]), 16000)
+    pieces = clip_pieces(Clip("a", tmp_path / "a.wav", None, None), read_interface(exported()))
+    assert [len(piece) < 5 * 16000 for piece in pieces] == [True, True]
 
 
 def test_each_unsupported_setting_is_listed(nemo_canary, canary, tmp_path):

@@ -40,7 +40,7 @@ class Hints(TypedDict, total=False):
     phrases: Iterable[str]
     language: str | None
     target_language: str | None
-    punctuation: bool
+    punctuation: bool | None
     channels: Literal["mix", "separate"]
 
 
@@ -134,7 +134,7 @@ class BundleRecognizer:
         phrases: Iterable[str] = (),
         language: str | None = None,
         target_language: str | None = None,
-        punctuation: bool = True,
+        punctuation: bool | None = None,
         channels: Literal["mix", "separate"] = "mix",
     ) -> Generator[Transcript | AudioError]:
         """Yields each recording's transcript in order, or the error that kept it from being read.
@@ -175,7 +175,7 @@ class BundleRecognizer:
         phrases: Iterable[str] = (),
         language: str | None = None,
         target_language: str | None = None,
-        punctuation: bool = True,
+        punctuation: bool | None = None,
     ) -> Stream:
         """Opens a stream, which gives words while the audio is still arriving."""
         listener = self._listener(

@@ -14,11 +14,13 @@ def main() -> None:
     parser.add_argument("bundle", type=Path)
     parser.add_argument("audio", type=Path, nargs="+")
     parser.add_argument("--variant", help="default: the best for a CPU")
+    parser.add_argument("--language", help="the spoken language, such as de")
     arguments = parser.parse_args()
     try:
         recognizer = BundleRecognizer(arguments.bundle, arguments.variant)
         for path in arguments.audio:
-            sys.stdout.buffer.write(f"{recognizer.transcribe(path).text}\n".encode())
+            text = recognizer.transcribe(path, language=arguments.language).text
+            sys.stdout.buffer.write(f"{text}\n".encode())
     except AsrportError as error:
         sys.exit(f"Error: {error}")
 

@@ -58,7 +58,7 @@ def _foreign_tokens(speller: Speller, language: str) -> Array:
 def _task(model: ModelSpec, asked: Task) -> Task:
     """What the user asked for, in the model's own names."""
     table = model.language_table
-    if not model.head.text_decoder and (asked.target_language or not asked.punctuation):
+    if not model.head.text_decoder and (asked.target_language or asked.punctuation is False):
         raise OptionError(
             "Only a model with an attention decoder, such as Canary, can translate or leave out "
             "its punctuation."

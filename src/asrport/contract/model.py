@@ -76,11 +76,11 @@ class EncoderSpec:
 
 @dataclass(frozen=True)
 class Task:
-    """What a model is told of a recording. Languages go by the model's own names."""
+    """What a model is told of a recording. Languages go by its own names; None is its default."""
 
     language: str | None = None
     target_language: str | None = None
-    punctuation: bool = True
+    punctuation: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -116,12 +116,17 @@ class TextDecoderSpec(LanguageTable):
     # The tokens that ask for no punctuation, and for punctuation.
     punctuation_ids: tuple[int, ...]
     closing_ids: tuple[int, ...]
+    # What it does unless it is told: a fine-tune may leave out punctuation, or translate.
+    punctuates: bool = True
+    default_target: str | None = None
 
     def prompt(self, task: Task) -> list[int]:
         """The tokens that set it a task."""
         spoken = task.language or self.default
-        languages = (self.languages[name] for name in (spoken, task.target_language or spoken))
-        punctuation = self.punctuation_ids[task.punctuation]
+        written = task.target_language or self.default_target or spoken
+        punctuates = self.punctuates if task.punctuation is None else task.punctuation
+        languages = (self.languages[spoken], self.languages[written])
+        punctuation = self.punctuation_ids[punctuates]
         return [*self.opening_ids, *languages, punctuation, *self.closing_ids]
 
 

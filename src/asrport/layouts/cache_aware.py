@@ -42,6 +42,7 @@ class CacheAwareLayout(Layout):
     vocabulary_path = "tokens.json"
     data_suffix = ".data"
     embeds_weights = True
+    only_streams = True
 
     @abstractmethod
     def variant_files(self, target: Target) -> Files:
@@ -62,6 +63,9 @@ class CacheAwareLayout(Layout):
             "it runs only an RNNT made with --streaming": not (is_rnnt and target.recipe.streaming),
             "it needs the blank to be the last token": is_rnnt
             and head.blank_id != head.classes - 1,
+            "it does not start afresh when an utterance ends, and would miss what follows": bool(
+                head.ending_ids
+            ),
             "its caches cannot hold this model's": bool(encoder.conv_left % 2)
             or head.joint_width > hidden_size(target),
         }

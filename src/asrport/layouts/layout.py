@@ -122,6 +122,8 @@ class Layout(ABC):
     embeds_weights = False
     # Whether the runtime takes fixed numbers of frames and clips, and can run the demo page.
     is_native = False
+    # Whether it needs an export made with --streaming.
+    only_streams = False
     # The Hub's name for the library that loads it.
     library_name = "onnx"
 

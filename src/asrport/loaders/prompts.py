@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable, Iterable
 from typing import TypedDict
 
+from asrport.contract.model import LanguageTable
+
 END_OF_TEXT = "<|endoftext|>"
 
 # From a language and whether to punctuate, to the prompt. Raises ValueError for an unknown one.
@@ -24,7 +26,7 @@ def language_prompts(pieces: Iterable[str], make: PromptMaker) -> dict[str, list
     """The prompts, without punctuation and with, of each language among the pieces."""
     prompts = {}
     for piece in pieces:
-        if match := re.fullmatch(r"<\|([a-z]{2}(?:-[A-Z]{2})?)\|>", piece):
+        if match := re.fullmatch(r"<\|((?!pnc|itn)[a-z]{2,3}(?:-[A-Z]{2})?)\|>", piece):
             try:
                 prompts[match[1]] = [make(match[1], False), make(match[1], True)]
             except ValueError:
@@ -38,7 +40,7 @@ def prompt_settings(
     """Takes a source's prompts apart. The default language is `preferred`, if the model has it."""
     prompts = language_prompts(pieces, make)
     languages = {name: pieces.index(f"<|{name}|>") for name in prompts}
-    default = preferred if preferred in languages else next(iter(languages), "")
+    default = LanguageTable(languages, "").name_of(preferred) or next(iter(languages), "")
     without, punctuated = prompts.get(default, ([], []))
     places = [index for index, token in enumerate(punctuated) if token == languages[default]]
     if len(places) != 2 or places[1] != places[0] + 1 or len(punctuated) < places[1] + 2:

@@ -37,7 +37,10 @@ def inspect_source(
         opened_source(recipe, cache, trust_remote_code, hashes_early=False) as opened,
     ):
         source, checkpoint = opened
-    kinds: dict[str, dict[str, object]] = {f"--layout {name}": {"layout": name} for name in LAYOUTS}
+    kinds: dict[str, dict[str, object]] = {
+        f"--layout {name}": {"layout": name, "streaming": layout.only_streams}
+        for name, layout in LAYOUTS.items()
+    }
     kinds |= {"--fixed-frames N": {"fixed_frames": 2005}, "--streaming": {"streaming": True}}
     exports: dict[str, str | None] = {}
     for label, settings in kinds.items():

@@ -104,7 +104,7 @@ def evaluate_bundles(
     phrases: Iterable[str] = (),
     language: str | None = None,
     target_language: str | None = None,
-    punctuation: bool = True,
+    punctuation: bool | None = None,
     provider: str = CPU_PROVIDER,
     threads: int | None = None,
     progress: Progress = SILENT,

@@ -8,7 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
+from asrport.client.hearing import MIN_VOICE_SECONDS
 from asrport.client.segments import split_at_pauses, window_samples
+from asrport.client.voice import FAINT_VOICE, voice_strength
+from asrport.heads.catalog import head_for
 from asrport.contract.graph import Interface
 from asrport.contract.source import Observation, Reference, SourceFacts
 from asrport.contract.weights import Array
@@ -32,13 +35,19 @@ class Piece:
 
 
 def clip_pieces(clip: Clip, interface: Interface) -> list[Array]:
-    """A clip's samples, cut at pauses if they do not fit a fixed window."""
+    """A clip's samples, cut at pauses if they are more than the model takes at once."""
     rate = interface.model.features.sample_rate
     samples = clip.read(rate)
     window = window_samples(interface)
     if window is None or len(samples) <= window:
         return [samples]
-    return [piece.samples for piece in split_at_pauses([samples], rate, window)]
+    has_times = head_for(interface.model.head).has_times
+    pieces = [piece.samples for piece in split_at_pauses([samples], rate, window, has_times)]
+    if has_times:
+        return pieces
+    # An attention decoder invents text for a pause, and no two runs need invent the same.
+    spoken = [p for p in pieces if voice_strength(p, rate, MIN_VOICE_SECONDS) >= FAINT_VOICE]
+    return spoken or pieces
 
 
 @dataclass(frozen=True)

@@ -102,7 +102,7 @@ def setting_faults(folder: Path, interface: Interface, facts: SourceFacts) -> li
     if text := head.text_decoder:
         pairs |= {
             f"pair of prompts for {name}": (
-                [text.prompt(Task(name, punctuation=wanted)) for wanted in (False, True)],
+                [text.prompt(Task(name, name, wanted)) for wanted in (False, True)],
                 facts.prompts.get(name),
             )
             for name in text.languages

@@ -31,12 +31,18 @@ def padded_vocabulary(vocabulary: Vocabulary) -> Vocabulary:
     )
 
 
-def _default_language(config: dict[str, Any]) -> str:
+def _default_slots(config: dict[str, Any]) -> dict[str, str]:
+    """What the prompt says unless the user says otherwise, without the marks around each token."""
     turns = config.get("prompt_defaults")
     for turn in turns if isinstance(turns, list) else []:
-        if language := Section({"turn": turn}, "turn.slots", []).get("source_lang"):
-            return str(language).strip("<|>")
-    return "en"
+        if isinstance(turn, dict) and turn.get("role") == "user":
+            slots = Section({"turn": turn}, "turn.slots", []).values
+            return {key: str(value).strip("<|>") for key, value in slots.items() if value is not None}
+    return {}
+
+
+def _is_on(slots: dict[str, str], switch: str, default: str = "no") -> bool:
+    return slots.get(switch, default) in (switch, "yes", "1", "true", "True")
 
 
 def multitask_spec(
@@ -68,7 +74,16 @@ def multitask_spec(
     }
     for section in sections:
         section.finish()
-    needed = (*PROMPT_OPENING, "<|nopnc|>", "<|pnc|>", *PROMPT_CLOSING, END_OF_TEXT)
+    slots = _default_slots(config)
+    if slots.get("decodercontext"):
+        problems.append("prompt_defaults has a decodercontext")
+    spoken, written = (slots.get(f"{side}_lang") for side in ("source", "target"))
+    opening = (*PROMPT_OPENING[:-1], f"<|{slots.get('emotion', 'emo:undefined')}|>")
+    closing = [
+        f"<|{name}|>" if _is_on(slots, name) else f"<|no{name}|>"
+        for name in ("itn", "timestamp", "diarize")
+    ]
+    needed = (*opening, "<|nopnc|>", "<|pnc|>", *closing, END_OF_TEXT)
     if not problems and (missing := [piece for piece in needed if piece not in pieces]):
         problems.append(f"its tokenizer has no {', '.join(missing)}")
     if problems:
@@ -85,11 +100,18 @@ def multitask_spec(
         if trained and language not in trained:
             raise ValueError(language)
         told = (f"<|{language}|>",) * 2 + ("<|pnc|>" if punctuation else "<|nopnc|>",)
-        return [*lead, *map(pieces.index, (*PROMPT_OPENING, *told, *PROMPT_CLOSING))]
+        return [*lead, *map(pieces.index, (*opening, *told, *closing))]
 
     text = TextDecoderSpec(
         **sizes,
         projects_encoder=encoder_width != sizes["width"],
-        **prompt_settings(pieces, make, _default_language(config), problems),
+        punctuates=_is_on(slots, "pnc", "yes"),
+        default_target=written if written != spoken else None,
+        **prompt_settings(pieces, make, spoken or "en", problems),
     )
+    problems += [
+        f"prompt_defaults has the language {name!r}, which its tokenizer lacks"
+        for name in (spoken, written)
+        if name and name not in text.languages
+    ]
     return HeadSpec("aed", len(pieces), pieces.index(END_OF_TEXT), text_decoder=text)

@@ -222,10 +222,17 @@ class NemoReference(_NemoModel):
 class MultiTaskReference(_NemoModel):
     """Canary, with NeMo's own prompt formatter and greedy search."""
 
-    def _prompt(self, language: str, punctuation: bool) -> list[int]:
-        slots = {"source_lang": language, "target_lang": language, "decodercontext": ""}
-        slots |= {"pnc": "yes" if punctuation else "no", "emotion": "<|emo:undefined|>"}
-        slots |= dict.fromkeys(("itn", "timestamp", "diarize"), "no")
+    def _prompt(self, language: str, punctuation: bool | None = None) -> list[int]:
+        """With `punctuation`, to transcribe. Without, for whatever the saved defaults ask."""
+        (turn,) = self.model.prompt.get_default_dialog_slots()
+        saved = {key: value for key, value in turn["slots"].items() if value is not None}
+        slots = {"decodercontext": "", "emotion": "<|emo:undefined|>", "pnc": "yes"}
+        slots |= dict.fromkeys(("itn", "timestamp", "diarize"), "no") | saved
+        if punctuation is not None:
+            slots |= {"pnc": "yes" if punctuation else "no", "target_lang": language}
+        elif saved.get("target_lang") in (None, saved.get("source_lang")):
+            slots["target_lang"] = language
+        slots["source_lang"] = language
         encoded = self.model.prompt.encode_dialog([{"role": "user", "slots": slots}])
         return list(encoded["context_ids"].tolist())
 
@@ -244,7 +251,7 @@ class MultiTaskReference(_NemoModel):
 
     @torch.no_grad()
     def observe(self, features: Array, valid_frames: int, language: str | None) -> Observation:
-        model, prompt = self.model, torch.tensor([self._prompt(str(language), True)])
+        model, prompt = self.model, torch.tensor([self._prompt(str(language))])
         with _quiet(), recording(model.log_softmax.mlp.layer0) as calls:
             _, length, states, mask = model(
                 processed_signal=torch.from_numpy(features).T[None],

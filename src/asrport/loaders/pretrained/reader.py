@@ -32,6 +32,7 @@ from asrport.loaders.pretrained.weights import WEIGHTS, open_tensors
 from asrport.loaders.source import Source
 
 CHAT_TEMPLATE = "chat_template.jinja"
+_MODEL_TYPE = re.compile(r'"model_type"\s*:\s*"(\w+)"')
 PROCESSOR_FILES = (
     "generation_config.json",
     "preprocessor_config.json",
@@ -211,7 +212,7 @@ class Pretrained(SourceFormat):
         return any(
             recipe.head in (None, HEADS[family.head_kind].option)
             and (family.streams or recipe.context is None)
-            for family in filter(None, map(FAMILIES.get, re.findall(r'"(\w+)"', config)))
+            for family in filter(None, map(FAMILIES.get, _MODEL_TYPE.findall(config)))
         )
 
     def read(self, source: Source, request: Request) -> Checkpoint:
