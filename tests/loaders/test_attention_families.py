@@ -16,10 +16,10 @@ from support.running import HEAVY, cli, letters, run_card, run_graph, source_let
 import asrport
 from asrport.client.manifest import read_interface
 from asrport.contract.model import Task
-from asrport.speech.clips import Clip
-from asrport.validate.observations import clip_pieces
 from asrport.errors import GateError, OptionError, SourceError
 from asrport.loaders import prompts
+from asrport.speech.clips import Clip
+from asrport.validate.observations import clip_pieces
 
 CLIPS = models.short_clips()
 SAMPLES = [clip.read(16000) for clip in CLIPS]
@@ -183,9 +183,11 @@ def test_a_fine_tunes_own_defaults_are_kept(nemo_canary, export, tmp_path):
 
 def test_validation_leaves_out_the_pauses_of_a_long_clip(exported, tmp_path):
     pause = np.zeros(20 * 16000, np.float32)
-    soundfile.write(tmp_path / "a.wav", np.concatenate([SAMPLES[0], pause, pause, SAMPLES[1]]), 16000)
+    soundfile.write(
+        tmp_path / "a.wav", np.concatenate([SAMPLES[0], pause, pause, SAMPLES[1]]), 16000
+    )
     pieces = clip_pieces(Clip("a", tmp_path / "a.wav", None, None), read_interface(exported()))
-    assert [len(piece) < 5 * 16000 for piece in pieces] == [True, True]
+    assert list(map(len, pieces)) == pytest.approx(list(map(len, SAMPLES[:2])), abs=8000)
 
 
 def test_each_unsupported_setting_is_listed(nemo_canary, canary, tmp_path):

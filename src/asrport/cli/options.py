@@ -48,9 +48,7 @@ hints = together(
     ),
     click.option("--language", metavar="CODE", help="Keep to this language, such as uk."),
     click.option("--target-language", metavar="CODE", help="With Canary: translate into this."),
-    click.option(
-        "--punctuation/--no-punctuation", default=None, help="With Canary or Cohere."
-    ),
+    click.option("--punctuation/--no-punctuation", default=None, help="With Canary or Cohere."),
 )
 source = click.option("--source", metavar="PATH|REPO", help="Use this copy of the source.")
 tokenizer = click.option(

@@ -11,10 +11,10 @@ import numpy as np
 from asrport.client.hearing import MIN_VOICE_SECONDS
 from asrport.client.segments import split_at_pauses, window_samples
 from asrport.client.voice import FAINT_VOICE, voice_strength
-from asrport.heads.catalog import head_for
 from asrport.contract.graph import Interface
 from asrport.contract.source import Observation, Reference, SourceFacts
 from asrport.contract.weights import Array
+from asrport.heads.catalog import head_for
 from asrport.speech.clips import Clip, clips_key
 from asrport.support.cache import Cache
 from asrport.support.progress import Progress

@@ -6,7 +6,6 @@ from typing import Any
 from sentencepiece import SentencePieceProcessor
 
 from asrport.contract.model import (
-    PROMPT_CLOSING,
     PROMPT_OPENING,
     HeadSpec,
     TextDecoderSpec,
@@ -37,7 +36,9 @@ def _default_slots(config: dict[str, Any]) -> dict[str, str]:
     for turn in turns if isinstance(turns, list) else []:
         if isinstance(turn, dict) and turn.get("role") == "user":
             slots = Section({"turn": turn}, "turn.slots", []).values
-            return {key: str(value).strip("<|>") for key, value in slots.items() if value is not None}
+            return {
+                key: str(value).strip("<|>") for key, value in slots.items() if value is not None
+            }
     return {}
 
 
