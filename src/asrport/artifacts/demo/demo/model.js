@@ -85,7 +85,7 @@ export class Model {
     const emissions = [];
     const fresh = { input_ids: this.#integer(blank, [1, 1]), state_h: zeros, state_c: zeros };
     let state = fresh;
-    for (let frame = 0, symbols = 0; frame < frames.length; ) {
+    for (let frame = 0, symbols = 0; frame < frames.length;) {
       const encoded = new this.ort.Tensor(frames[frame], [1, 1, frames[frame].length]);
       const step = await this.sessions.decoder_joint.run({ ...state, encoder_outputs: encoded });
       const token = argmax(step.token_logits.data);

@@ -83,7 +83,7 @@ export async function* transcribe(model, samples) {
   }
 
   let held = [];
-  for (let start = 0; start < energy.length; ) {
+  for (let start = 0; start < energy.length;) {
     const [stop, next] = nextCut(energy.subarray(start)).map((frames) => start + frames);
     const heard = await hearAll(start, stop);
     const words = held.length ? spliced(held, heard, timeOf(start + OVERLAP)) : heard;
