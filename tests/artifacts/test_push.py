@@ -101,6 +101,7 @@ def test_passing_faults_are_survived(hub, push, fault):
         (402, "Storage quota"),
     ],
 )
+@pytest.mark.slow
 def test_a_push_that_is_cut_off_finishes_when_run_again(hub, push, status, advice):
     hub.faults.append(["/commit/", status, 99])
     assert advice in push(ok=False)
@@ -222,6 +223,7 @@ def test_a_lost_reply_opens_one_pull_request(hub, push):
     assert (hub.faults[0][2], len(hub.repos[REPO].pull_titles)) == (0, 1)
 
 
+@pytest.mark.slow
 def test_only_a_public_source_is_pushed_in_public_and_works_offline(hub, source, clips, tmp_path):
     hub.host("some/open", source("tdt"))
     hub.host("datasets/some/clips", clips)

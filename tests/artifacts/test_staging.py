@@ -63,6 +63,7 @@ def test_a_fault_at_any_step_leaves_the_previous_bundle(own_bundle, source, expo
         "asrport.artifacts.staging._exchange",
     ],
 )
+@pytest.mark.slow
 def test_kill_9_leaves_a_whole_bundle_and_the_next_run_cleans_up(own_bundle, source, export, after):
     (own_bundle / "notes.txt").write_text("mine")
     assert python("-c", KILLED, after, source("tdt"), own_bundle, ok=False).returncode == -9

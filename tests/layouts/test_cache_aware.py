@@ -53,6 +53,7 @@ def test_genai_gives_our_clients_tokens(nemo_source, export, tmp_path):
     assert all(run_card(made.folder))
 
 
+@pytest.mark.slow
 def test_parakeet_rs_gets_the_files_and_ports_that_it_names(export, tmp_path):
     from support.nemo_models import KINDS, build_nemo, save_nemo
 

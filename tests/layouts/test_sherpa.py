@@ -78,6 +78,7 @@ def emissions(recognize):
         ("rnnt", (70, 7, 7)),
     ],
 )
+@pytest.mark.slow
 def test_tokens_and_times_are_those_of_nemos_export(nemo_source, export, tmp_path, kind, context):
     archive, runtime = nemo_source(kind), in_sherpa
     options = {"head": "ctc" if kind == "ctc" else "transducer"}

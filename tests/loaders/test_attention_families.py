@@ -125,6 +125,7 @@ def test_sherpa_onnx_runs_it_with_the_sources_own_prompt(exported):
     np.testing.assert_allclose(cached(7, empty), whole, atol=0.05)
 
 
+@pytest.mark.slow
 def test_cohere_gives_its_own_tokens(export, tmp_path):
     made = export(attention_models.save_cohere(tmp_path / "cohere"), tmp_path / "out")
     assert (made.manifest.status, made.manifest.validation.variants["fp32"].exact) == ("passed", 4)

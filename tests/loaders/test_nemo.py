@@ -75,6 +75,7 @@ def test_matrix_matches_nemo(export, tmp_path, name):
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.slow
 def test_half_weights_in_a_gzipped_archive(streaming_nemo, export, tmp_path, dtype):
     model = ASRModel.restore_from(streaming_nemo).to(dtype)
     archive = repacked(save_nemo(model, tmp_path / "a.nemo"), tmp_path / "b.nemo", mode="w:gz")
@@ -106,6 +107,7 @@ def fa32m(once):
     return once("fa32m", make)
 
 
+@pytest.mark.slow
 def test_fa32m_has_the_cards_files(fa32m):
     folder = fa32m / "out/fa32m"
     assert {path.name for path in folder.iterdir()} == {
@@ -136,6 +138,7 @@ def test_fa32m_has_the_cards_files(fa32m):
 
 
 @torch.no_grad()
+@pytest.mark.slow
 def test_fa32m_matches_nemo_at_every_remainder(fa32m):
     model = ASRModel.restore_from(fa32m / "stand-in.nemo").eval()
     lengths = [*range(297, 305), 1, 2005]
@@ -155,6 +158,7 @@ def test_fa32m_matches_nemo_at_every_remainder(fa32m):
         np.testing.assert_array_equal(logits[row, : len(expected)].argmax(1), expected.argmax(1))
 
 
+@pytest.mark.slow
 def test_fa32m_through_the_hub(fa32m, hub, tmp_path):
     recipe, options = list_recipes()["fa32m"], {"env": hub.environment, "cwd": tmp_path}
     archive = (fa32m / "stand-in.nemo").read_bytes()

@@ -21,6 +21,7 @@ UNUSED_CTC = {"_target_": "nemo.collections.asr.modules.ConvASRDecoder", "feat_i
 
 
 @pytest.mark.parametrize("path", PUBLISHED, ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_a_published_config_matches_nemo_at_a_small_size(export, tmp_path, path):
     config = yaml.safe_load(path.read_text("utf-8"))
     config["encoder"] |= {"n_layers": 2, "d_model": 64, "subsampling_conv_channels": 16}
@@ -137,6 +138,7 @@ def test_a_training_checkpoints_code_is_never_run(checkpoint, tmp_path):
         asrport.inspect_source(tmp_path / "cut.ckpt")
 
 
+@pytest.mark.slow
 def test_our_message_is_the_last_thing_printed(nemo_source, clips, tmp_path):
     shutil.copy(nemo_source("ctc"), tmp_path / "a.nemo")
     (tmp_path / "r.toml").write_text(

@@ -101,6 +101,7 @@ def bark_hub(hub, source, tmp_path):
     return hub
 
 
+@pytest.mark.slow
 def test_bark_through_the_hub(bark_hub, clips, tmp_path):
     options = {"env": bark_hub.environment, "cwd": tmp_path}
     cli(

@@ -49,6 +49,7 @@ def nemotron(once):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_transformers_nemotron_gives_its_own_tokens(nemotron, export, tmp_path, prompts, options):
     made = export(nemotron(prompts), tmp_path / "out", **options)
     report, tokens = made.manifest.validation, set(source_letters(made.folder))

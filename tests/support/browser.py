@@ -41,7 +41,9 @@ def page_on(folder, runtime_of="", is_demo=False, flags=FLAGS):
 
     `page.server` is `asrport demo`'s if `is_demo`, and else one that serves the folder as it is.
     """
-    dist = MODULES / runtime_of / ("node_modules" if runtime_of else "") / "onnxruntime-web/dist"
+    # As Node finds it: a package has its own copy only where it needs another version.
+    own = MODULES / runtime_of / "node_modules/onnxruntime-web/dist"
+    dist = own if own.exists() else MODULES / "onnxruntime-web/dist"
 
     def answer(route):
         if re.search(r"/onnxruntime-web@[^/]+/dist/", route.request.url):

@@ -14,6 +14,7 @@ from support.running import cli
 from support.steps import Steps
 
 
+@pytest.mark.slow
 def test_the_cache_reuses_work_and_is_never_stale(
     bundle, source, export, clips, tmp_path, monkeypatch
 ):

@@ -44,6 +44,7 @@ def test_every_variant_is_scored_by_default_and_scripts_are_needed(bundle, misre
         asrport.evaluate_bundles(bundle("trained"), misread)
 
 
+@pytest.mark.slow
 def test_the_other_commands_print_json(bundle, source, tmp_path):
     def result(*arguments):
         return json.loads(cli(*arguments, "--json").stdout)

@@ -164,6 +164,7 @@ def test_decoder_option_overrides_the_variant(source, export, tmp_path, decoder,
 
 
 @pytest.mark.parametrize("kind", ["tdt", "rnnt"])
+@pytest.mark.slow
 def test_biases_that_are_all_zero_can_be_quantized(export, tmp_path, kind):
     model, extractor = models.build_transformers(kind)
     for name, parameter in model.named_parameters():
