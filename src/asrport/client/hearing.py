@@ -46,6 +46,11 @@ FRAMINGS = (Framing(), Framing(1.0, 0.1), Framing(0.3), Framing(0.5, 0.1, skippe
 LIVE_FRAMINGS = (Framing(0.3, 0.1), *FRAMINGS[1:])
 
 
+def is_voiced(samples: Array, rate: int) -> bool:
+    """Whether audio has enough voice for the shortest word."""
+    return voice_strength(samples, rate, MIN_VOICE_SECONDS) >= FAINT_VOICE
+
+
 def _confidence(words: list[Word]) -> float:
     return sum(word.confidence for word in words) / max(len(words), 1)
 
@@ -75,8 +80,8 @@ class Listener:
         return words if _confidence(words) >= FAINT_VOICE_CONFIDENCE else []
 
     def has_voice(self, piece: Piece) -> bool:
-        """Whether it has enough voice for the shortest word."""
-        return voice_strength(piece.samples, self.rate, MIN_VOICE_SECONDS) >= FAINT_VOICE
+        """See `is_voiced`."""
+        return is_voiced(piece.samples, self.rate)
 
     def _hear_all(self, piece: Piece, depth: int) -> list[Word]:
         attempts = (self._decode(piece, framing) for framing in self.framings)

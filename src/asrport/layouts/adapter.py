@@ -39,7 +39,8 @@ def _derived_output(editor: Editor, port: Port, made: dict[str, ir.Value]) -> ir
         return editor.op("Unsqueeze", made["next_cache"], editor.constant([0]))
     if role == "encoded_mask":
         is_valid = _valid_frames(editor, made["encoded"], made["encoded_lengths"])
-        return editor.op("Squeeze", is_valid, editor.constant([2]))
+        mask = editor.op("Squeeze", is_valid, editor.constant([2]))
+        return editor.cast(mask, _port_value(port).dtype)
     return made[role]
 
 
@@ -144,8 +145,6 @@ def adapt(
             value = _pad_axis(editor, value, 1, int(port.shape[1]))
         if padding_frame is not None and port.role in ("encoded", "log_probs"):
             value = _fill_padding(editor, value, made["encoded_lengths"], padding_frame)
-        if port.role == "encoded_mask":
-            value = editor.cast(value, _port_value(port).dtype)
         value = _swap_last_axes(editor, value, port)
         value = editor.op("Identity", value) if value.is_graph_input() else value
         value.name, value.shape = port.name, ir.Shape(port.shape)

@@ -6,7 +6,7 @@ from asrport.contract.graph import F32, I64, GraphSpec, Port
 from asrport.heads.transducer import Transducer
 from asrport.layouts import nemo_style
 from asrport.layouts.cache_aware import CacheAwareLayout, cache_ports, hidden_size
-from asrport.layouts.layout import Files, Target, json_bytes
+from asrport.layouts.layout import METASPACE, Files, Target, added_token, json_bytes
 
 # Where a key of its config is not the name of the port.
 _KEYS = {"lstm_hidden_state_next": "lstm_hidden_state", "lstm_cell_state_next": "lstm_cell_state"}
@@ -22,16 +22,11 @@ def _block(graph: GraphSpec) -> dict[str, Any]:
 
 def _tokenizer(target: Target) -> dict[str, Any]:
     vocabulary = target.vocabulary
-    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
-    spaces = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always", "split": True}
     return {
         "version": "1.0",
-        "added_tokens": [
-            {"id": index, "content": vocabulary.pieces[index], **flags, "special": True}
-            for index in vocabulary.special_ids
-        ],
-        "pre_tokenizer": spaces,
-        "decoder": spaces,
+        "added_tokens": [added_token(vocabulary, index) for index in vocabulary.special_ids],
+        "pre_tokenizer": METASPACE,
+        "decoder": METASPACE,
         "model": {
             "type": "Unigram",
             "unk_id": vocabulary.unknown_id or 0,

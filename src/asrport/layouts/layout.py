@@ -13,6 +13,8 @@ from asrport.heads.head import Head
 
 # Each file's content, by its path in the bundle.
 type Files = dict[str, bytes]
+# In a `tokenizer.json`, this turns ▁ into a space and back.
+METASPACE = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always", "split": True}
 
 
 @dataclass(frozen=True)
@@ -163,6 +165,13 @@ class Layout(ABC):
 def json_bytes(value: object, indent: int | None = 2) -> bytes:
     """A value as the content of a JSON file."""
     return (json.dumps(value, indent=indent, ensure_ascii=False) + "\n").encode()
+
+
+def added_token(vocabulary: Vocabulary, index: int) -> dict[str, object]:
+    """A token's entry under `added_tokens` in a `tokenizer.json`."""
+    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+    is_special = index in vocabulary.special_ids
+    return {"id": index, "content": vocabulary.pieces[index], **flags, "special": is_special}
 
 
 def tokens_json(target: Target) -> bytes:

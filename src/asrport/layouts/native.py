@@ -6,10 +6,12 @@ from typing import Any
 from asrport.contract.graph import I64, GraphSpec, Port
 from asrport.layouts.fixed_ctc import FixedCtc
 from asrport.layouts.layout import (
+    METASPACE,
     Files,
     Layout,
     Made,
     Target,
+    added_token,
     front_end_graph,
     json_bytes,
     tokens_json,
@@ -91,19 +93,17 @@ def _tokenizer(target: Target) -> dict[str, Any]:
     first_ids: dict[str, int] = {}
     for index, piece in enumerate(vocabulary.pieces):
         first_ids.setdefault(piece, index)
-    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
     added = [
-        {"id": index, "content": piece, **flags, "special": index in vocabulary.special_ids}
+        added_token(vocabulary, index)
         for index, piece in enumerate(vocabulary.pieces)
         if index in vocabulary.special_ids or first_ids[piece] != index
     ]
-    spaces = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always", "split": True}
-    decoders = [{"type": "ByteFallback"}, spaces]
+    decoders = [{"type": "ByteFallback"}, METASPACE]
     return {
         "version": "1.0",
         "added_tokens": added,
         "normalizer": None,
-        "pre_tokenizer": spaces,
+        "pre_tokenizer": METASPACE,
         "post_processor": None,
         "decoder": {"type": "Sequence", "decoders": decoders},
         "model": {"type": "BPE", "vocab": first_ids, "merges": []},

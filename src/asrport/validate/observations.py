@@ -8,9 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from asrport.client.hearing import MIN_VOICE_SECONDS
+from asrport.client.hearing import is_voiced
 from asrport.client.segments import split_at_pauses, window_samples
-from asrport.client.voice import FAINT_VOICE, voice_strength
 from asrport.contract.graph import Interface
 from asrport.contract.source import Observation, Reference, SourceFacts
 from asrport.contract.weights import Array
@@ -46,8 +45,7 @@ def clip_pieces(clip: Clip, interface: Interface) -> list[Array]:
     if has_times:
         return pieces
     # An attention decoder invents text for a pause, and no two runs need invent the same.
-    spoken = [p for p in pieces if voice_strength(p, rate, MIN_VOICE_SECONDS) >= FAINT_VOICE]
-    return spoken or pieces
+    return [piece for piece in pieces if is_voiced(piece, rate)] or pieces
 
 
 @dataclass(frozen=True)

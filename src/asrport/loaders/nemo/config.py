@@ -23,10 +23,12 @@ _MODULES = {
     "loss": {"SmoothedCrossEntropyLoss"},
     "tokenizer.custom_tokenizer": {"CanaryTokenizer", "CanaryBPETokenizer"},
 }
-_PACKAGES = tuple(
-    f"nemo.collections.{name}."
-    for name in ("asr.modules", "asr.parts.submodules", "common.losses", "common.tokenizers")
-)
+# The package of nemo.collections that holds a section's class, where it is not asr.modules.
+_PACKAGES = {
+    "head": "asr.parts.submodules",
+    "loss": "common.losses",
+    "tokenizer.custom_tokenizer": "common.tokenizers",
+}
 # Model classes of NeMo's that compute something else. Any other, such as the end-of-utterance model
 # or a user's own subclass, is taken for its base class, to which its tensors must then fit exactly.
 _OTHER_MODELS = {
@@ -115,7 +117,8 @@ def module_problems(config: dict[str, Any]) -> list[str]:
         section, _, key = path.rpartition(".")
         if key in ("_target_", "cls"):
             package, _, name = str(value).rpartition(".")
-            in_nemo = f"{package}.".startswith(_PACKAGES)
+            home = _PACKAGES.get(section, "asr.modules")
+            in_nemo = f"{package}.".startswith(f"nemo.collections.{home}.")
             for_training = path.partition(".")[0] not in kept and str(value).startswith(
                 ("nemo.collections.asr.", "nemo.core.optim.", "torch.optim.")
             )
