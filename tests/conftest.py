@@ -122,6 +122,16 @@ def streaming_nemo(nemo_source):
 
 
 @pytest.fixture(scope="session")
+def prompted(once, nemo_source, export):
+    """A streaming bundle with a language prompt, in sherpa-onnx's layout."""
+    options = {"streaming": True, "context": (70, 6), "variants": "all,compact"}
+    return once(
+        "stream-prompted",
+        lambda out: export(nemo_source("prompted"), out, layout="sherpa-onnx", **options),
+    )
+
+
+@pytest.fixture(scope="session")
 def real_source(once):
     """A folder of Parakeet's own weights: tdt, ctc, or the TDT model's as an rnnt."""
 

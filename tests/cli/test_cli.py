@@ -1,10 +1,13 @@
 """What the command line itself does."""
 
+from types import SimpleNamespace
+
 import pytest
 from support import models
 from support.running import HEAVY, WITHOUT, cli, python
 
 from asrport.artifacts.manifest import read_manifest, write_manifest
+from asrport.cli import display
 
 
 @pytest.mark.parametrize("command", ["export", "inspect", "validate"])
@@ -36,3 +39,12 @@ def test_every_use_of_a_failed_bundle_says_so_once(own_bundle, clips):
         cli("bench", own_bundle, "--variant", "q8", "--clips", clips),
     ):
         assert result.stderr.count("failed validation") == 1
+
+
+def test_a_log_hears_from_a_long_step_and_not_from_a_short_one(monkeypatch, capsys):
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(display, "time", clock)
+    for seconds_for_each in (1, 16):
+        for _ in display.LineProgress().track(range(4), "Work", 4):
+            clock.now += seconds_for_each
+    assert capsys.readouterr().err.splitlines() == ["Work", "Work", "Work: 50%", "Work: 100%"]

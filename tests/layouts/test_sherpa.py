@@ -1,5 +1,7 @@
 """sherpa-onnx has a front end of its own, so our files are held to NeMo's own export inside it."""
 
+from functools import partial
+
 import onnx
 import pytest
 from nemo.collections.asr.models import ASRModel
@@ -36,9 +38,15 @@ def nemo_settings(model, kind):
     return {key: str(value) for key, value in settings.items()}
 
 
-def export_by_nemo(archive, folder, kind, context=None):
-    model = ASRModel.restore_from(archive).eval()
+def export_by_nemo(archive, folder, kind, context=None, language=None):
+    """NeMo exports no prompt input, so its own prompt for `language` is traced into the encoder."""
+    model = ASRModel.restore_from(archive).eval().requires_grad_(False)
     folder.mkdir()
+    if language:
+        model.set_inference_prompt(language)
+        model.encoder.register_forward_hook(
+            lambda _, __, outputs: (model._apply_prompt_to_encoded(outputs[0]), *outputs[1:])
+        )
     if context:
         model.encoder.set_default_att_context_size(list(context))
     if context and len(context) == 2:
@@ -95,6 +103,16 @@ def test_tokens_and_times_are_those_of_nemos_export(nemo_source, export, tmp_pat
     assert len(kept) > 0.75 * len(set(expected))
     assert all(run_card(ours))
     assert not list(ours.glob("*.data"))
+
+
+@pytest.mark.parametrize("language", [None, "de"])
+@pytest.mark.slow
+def test_a_language_gives_the_tokens_of_nemos_prompt(nemo_source, prompted, tmp_path, language):
+    archive = nemo_source("prompted")
+    theirs = export_by_nemo(archive, tmp_path / "nemo", "rnnt", (70, 6), language or "auto")
+    expected, ours = emissions(in_sherpa_online(theirs, "rnnt")), in_sherpa_online(prompted, "rnnt")
+    assert emissions(partial(ours, language=language)) == expected
+    assert emissions(partial(ours, language="ja-JP")) != expected
 
 
 def test_hotwords_are_spelt_with_the_bundles_vocabulary(nemo_source, export, tmp_path):

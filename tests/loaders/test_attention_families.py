@@ -130,6 +130,8 @@ def test_cohere_gives_its_own_tokens(export, tmp_path):
     made = export(attention_models.save_cohere(tmp_path / "cohere"), tmp_path / "out")
     assert (made.manifest.status, made.manifest.validation.variants["fp32"].exact) == ("passed", 4)
     assert len(set(source_letters(made.folder))) > 10
+    heard = cli("transcribe", made.folder, made.folder / "fixture/audio.flac", "--variant", "fp32")
+    assert letters(heard.stdout) == source_letters(made.folder)
 
 
 @pytest.mark.parametrize("aggregate", [True, False])

@@ -3,16 +3,15 @@
 import json
 import shutil
 from collections import Counter
-from difflib import SequenceMatcher
 
 import numpy as np
 import pytest
+import soundfile
 import torch
 from nemo.collections.asr.models import ASRModel
 from nemo.collections.asr.parts.utils import streaming_utils
 from support import models
 from support.running import cli, letters, source_letters
-from support.runtimes import in_sherpa_online
 
 import asrport
 from asrport.errors import GateError, OptionError
@@ -20,17 +19,6 @@ from asrport.export import folding
 from asrport.speech.sets import built_in
 
 SAMPLES = models.short_clips()[0].read(16000)
-
-
-@pytest.fixture(scope="module")
-def prompted(once, nemo_source, export):
-    options = {
-        "streaming": True,
-        "context": (70, 6),
-        "variants": "all,compact",
-        "layout": "sherpa-onnx",
-    }
-    return once("stream-prompted", lambda out: export(nemo_source("prompted"), out, **options))
 
 
 @pytest.fixture(scope="module")
@@ -104,17 +92,6 @@ def test_validation_notices_a_wrong_prompt_that_is_not_the_default(
         export(nemotron(True), tmp_path / "out", variants="fp32", clips=tmp_path / "clips.jsonl")
 
 
-def test_sherpa_onnx_passes_the_language_on(prompted):
-    """Its own front end changes some of a random model's tokens, so texts are only near."""
-    recognize, ours = in_sherpa_online(prompted, "rnnt"), asrport.Recognizer(prompted, "fp32")
-    padded, names = np.pad(SAMPLES, (0, 32000)), ["auto", "de", "ja-JP"]
-    texts = {name: letters(ours.transcribe(padded, language=name).text) for name in names}
-    for name in names:
-        theirs = letters(recognize(SAMPLES, None if name == "auto" else name).text)
-        likeness = {n: SequenceMatcher(None, theirs, t, False).ratio() for n, t in texts.items()}
-        assert max(likeness, key=likeness.get) == name
-
-
 def test_a_stream_reports_each_end_and_goes_on_afresh(nemo_source, export, tmp_path):
     model = ASRModel.restore_from(nemo_source("ending"))
     # The two endings take the places of the model's two favourite tokens.
@@ -150,6 +127,11 @@ def test_a_stream_reports_each_end_and_goes_on_afresh(nemo_source, export, tmp_p
     assert [e.kind for e in events] == [kinds[e.token] for e in decoder.pending if e.token in kinds]
     assert words[-1].start > events[0].seconds, events
     assert "EO" not in "".join(word.text for word in words)
+
+    soundfile.write(tmp_path / "talk.wav", samples, 16000, "FLOAT")
+    with (tmp_path / "talk.wav").open("rb") as talk:
+        lines = cli("transcribe", tmp_path / "out", "-", "--partial", stdin=talk).stdout.splitlines()
+    assert [event for line in lines for event in json.loads(line)["events"]] == [*map(vars, events)]
 
 
 @torch.no_grad()

@@ -14,12 +14,28 @@ from rich.text import Text
 from asrport.cli.terminal import as_text, echo
 from asrport.support.progress import Progress
 
+# In a log, a long step says how far it is this often.
+LOG_INTERVAL_SECONDS = 30
+
+
+class Heartbeat:
+    """Prints a line only if it has been silent for a while, so that short work prints nothing."""
+
+    def __init__(self) -> None:
+        self.last = time.monotonic()
+
+    def __call__(self, text: str) -> None:
+        if time.monotonic() - self.last >= LOG_INTERVAL_SECONDS:
+            self.last = time.monotonic()
+            echo(text, err=True)
+
 
 class LineProgress(Progress):
     @contextmanager
     def step(self, label: str, total: float | None = None) -> Iterator[Callable[[float], None]]:
         self.note(label)
-        yield lambda done: None
+        beat = Heartbeat()
+        yield lambda done: beat(f"{label}: {done / total:.0%}" if total else label)
 
     def note(self, text: str) -> None:
         echo(text, err=True)

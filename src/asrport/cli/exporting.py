@@ -59,7 +59,10 @@ def _print_variants(folder: Path, location: str | None) -> None:
     if report and not report.all_failures:
         for shortfall in report.shortfalls:
             echo(f"Too little evidence: {shortfall}.")
-    echo(f"{folder}: {'not validated' if report is None else manifest.status}")
+    status: str = manifest.status if report else "not validated"
+    if report and status == "passed" and not report.judged_clips:
+        status += " the numeric gates; no words were compared"
+    echo(f"{folder}: {status}")
 
 
 def _print_json(folder: Path) -> None:

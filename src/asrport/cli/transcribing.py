@@ -37,15 +37,17 @@ def _with_progress(
     **settings: Any,
 ) -> Iterator[tuple[Recording, Transcript | AudioError]]:
     """Each recording with its result. The bar is hidden while the caller prints."""
-    from asrport.cli.display import bar_display
+    from asrport.cli.display import Heartbeat, bar_display
 
-    display, label = bar_display(disable=not sys.stderr.isatty()), ""
+    display, label, beat = bar_display(disable=not sys.stderr.isatty()), "", Heartbeat()
     task = display.add_task(label, total=len(recordings) if recordings[1:] else None)
-    results = recognizer.transcribe_each(
-        audio,
-        on_progress=lambda seconds: display.update(task, description=f"{label}, {seconds:.0f} s"),
-        **settings,
-    )
+
+    def show(seconds: float) -> None:
+        display.update(task, description=(text := f"{label}, {seconds:.0f} s"))
+        if display.disable:
+            beat(text)
+
+    results = recognizer.transcribe_each(audio, on_progress=show, **settings)
     for done, recording in enumerate(recordings):
         label = f"{done + 1}/{len(recordings)} {as_text(recording.relative.name)}"
         display.update(task, description=label, completed=done)

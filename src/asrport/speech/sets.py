@@ -40,7 +40,7 @@ def find_clips(location: str | Path, scratch: Path) -> ClipSet:
         from asrport.speech.datasets import read_dataset
 
         return ClipSet(str(location), read_dataset(str(location).removeprefix(HUB_PREFIX), scratch))
-    return ClipSet("clips supplied at export", read_clips(Path(location).expanduser()))
+    return ClipSet("user-supplied clips", read_clips(Path(location).expanduser()))
 
 
 def readable_clips(location: str | Path, scratch: Path, progress: Progress) -> ClipSet:
