@@ -41,7 +41,7 @@ def piper_voice(name: str) -> PiperVoice:
 def speak(text: str, language: str, voice: str, pitch: float = 1.0) -> np.ndarray:
     if voice in PIPER_VOICES:
         piper = piper_voice(voice)
-        piper.config.espeak_voice = {"en": "en-us"}.get(language, language)
+        piper.config.espeak_voice = language  # they learnt "en" phonemes, and garble "en-us"
         chunks = list(piper.synthesize(text, SynthesisConfig(length_scale=pitch)))
         rate = chunks[0].sample_rate
         pause = np.zeros(rate // 4, np.float32)
