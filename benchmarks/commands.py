@@ -1,8 +1,9 @@
 """Time each command and its Python function, as whole processes, on one model and one input.
 
-    PYTHONPATH=tests python benchmarks/commands.py SOURCE CLIPS RECORDING FOLDER
+    PYTHONPATH=tests python benchmarks/commands.py SOURCE CLIPS RECORDING FOLDER [BUNDLE]
 
-Each side starts with an empty cache of its own. The Hub is the tests' mock, on loopback.
+Each side starts with an empty cache of its own. The Hub is the tests' mock, on loopback. Given a
+BUNDLE, it times only the steps that run no source.
 """
 
 import multiprocessing
@@ -27,6 +28,7 @@ STEPS = {
         "validate_bundle('out', source={source}, clips={clips})",
     ),
     "verify": ("verify out", "verify_bundle('out')"),
+    "evaluate": ("evaluate out --clips {clips}", "evaluate_bundles(['out'], {clips})"),
     "bench": ("bench out", "bench_bundle('out')"),
     "transcribe": (
         "transcribe out {recording} --format srt",
@@ -50,7 +52,7 @@ def measure(arguments, folder, environment):
     return f"{time.perf_counter() - started:7.2f} s {usage.ru_maxrss / 1e3:6.0f} MB"
 
 
-def main(source, clips, recording, folder):
+def main(source, clips, recording, folder, bundle=None):
     paths = {"source": source, "clips": clips, "recording": recording}
     quoted = {name: repr(str(Path(path).absolute())) for name, path in paths.items()}
     # Children are started from a small process: their peak memory counts their parent's.
@@ -58,7 +60,11 @@ def main(source, clips, recording, folder):
     for side, label in enumerate(("command", "function")):
         with tempfile.TemporaryDirectory(dir=folder) as scratch, Hub(Path(scratch, "hub")) as hub:
             environment = os.environ | hub.environment | {"XDG_CACHE_HOME": f"{scratch}/cache"}
+            if bundle:
+                Path(scratch, "out").symlink_to(Path(bundle).absolute())
             for name, forms in STEPS.items():
+                if bundle and name.startswith(("export", "validate")):
+                    continue
                 text = forms[side].format(**quoted)
                 arguments = ["-m", "asrport", *shlex.split(text)]
                 if label == "function":

@@ -88,7 +88,7 @@ def bundle(once, source, export):
     """A finished bundle, which tests must not change."""
 
     def get(kind, layout="native"):
-        variants = "all,compact" if layout == "native" else "fp32,q8"
+        variants = "all" if layout == "native" else "fp32,q8"
         options = {"variants": variants, "layout": layout, "demo": layout == "native"}
         return once(f"bundle-{kind}-{layout}", lambda out: export(source(kind), out, **options))
 
@@ -124,7 +124,7 @@ def streaming_nemo(nemo_source):
 @pytest.fixture(scope="session")
 def prompted(once, nemo_source, export):
     """A streaming bundle with a language prompt, in sherpa-onnx's layout."""
-    options = {"streaming": True, "context": (70, 6), "variants": "all,compact"}
+    options = {"streaming": True, "context": (70, 6), "variants": "all"}
     return once(
         "stream-prompted",
         lambda out: export(nemo_source("prompted"), out, layout="sherpa-onnx", **options),

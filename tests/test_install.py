@@ -41,4 +41,4 @@ def test_a_plain_install_is_light_and_the_export_extra_completes_it(
     assert "`export` extra" in run(*exporting, ok=False)
 
     run(*installing, f"{wheel}[export]")
-    assert run(*exporting, "--variants", "all,compact").endswith("passed\n")
+    assert run(*exporting, "--variants", "all").endswith("passed\n")

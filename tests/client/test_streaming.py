@@ -15,7 +15,7 @@ from asrport.speech.sets import built_in
 @pytest.fixture(scope="module", params=[("ctc", (70, 13)), ("transducer", (70, 0))], ids=str)
 def streamer(request, once, streaming_nemo, export):
     head, context = request.param
-    options = {"head": head, "context": context, "streaming": True, "variants": "all,compact"}
+    options = {"head": head, "context": context, "streaming": True, "variants": "all"}
     folder = once(f"stream-{head}", lambda out: export(streaming_nemo, out, **options))
     model = ASRModel.restore_from(streaming_nemo).eval()
     model.encoder.set_default_att_context_size(list(context))

@@ -193,9 +193,7 @@ def test_each_head_decodes_as_its_source_does(bundle, kind):
 
 
 def test_fixed_batch_and_frames_leave_no_shape_arithmetic(source, export, tmp_path):
-    made = export(
-        source("ctc"), tmp_path / "out", variants="all,compact", fixed_frames=203, batch_size=2
-    )
+    made = export(source("ctc"), tmp_path / "out", variants="all", fixed_frames=203, batch_size=2)
     for name in VARIANTS:
         path = made.folder / f"model_ctc_fixed203_len_{name}_full_io.onnx"
         assert signature(path) == [

@@ -33,7 +33,7 @@ def canary(once):
 @pytest.fixture(scope="module")
 def exported(once, canary, export):
     def get(layout="native"):
-        options = {"layout": layout, "variants": "all,compact" if layout == "native" else "q8"}
+        options = {"layout": layout, "variants": "all" if layout == "native" else "q8"}
         return once(f"canary-{layout}", lambda out: export(canary, out, **options))
 
     return get

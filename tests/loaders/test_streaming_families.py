@@ -130,7 +130,9 @@ def test_a_stream_reports_each_end_and_goes_on_afresh(nemo_source, export, tmp_p
 
     soundfile.write(tmp_path / "talk.wav", samples, 16000, "FLOAT")
     with (tmp_path / "talk.wav").open("rb") as talk:
-        lines = cli("transcribe", tmp_path / "out", "-", "--partial", stdin=talk).stdout.splitlines()
+        lines = cli(
+            "transcribe", tmp_path / "out", "-", "--partial", stdin=talk
+        ).stdout.splitlines()
     assert [event for line in lines for event in json.loads(line)["events"]] == [*map(vars, events)]
 
 

@@ -28,6 +28,7 @@ def test_parakeet_exports_goes_to_the_hub_and_comes_back(real_bundle, hub):
     report = manifest.validation
     assert report.variants["fp32"].exact == report.clips == 29
     assert manifest.status == "passed"
+    assert report.source_wer < 0.04  # or the built-in clips are mispronounced
     assert report.variants["q8"].snr_db > 30
     assert manifest.variants["q8"].bytes <= 655e6
     assert (manifest.settings.license, len(manifest.settings.languages)) == ("cc-by-4.0", 25)

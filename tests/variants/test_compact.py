@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import models
 
-from asrport.contract.weights import Sensitivity
+from asrport.contract.weights import Probe, Sensitivity
 from asrport.errors import OptionError
 from asrport.export.folding import FoldedWeights
 from asrport.export.measuring import empty_modules, load_part
@@ -40,7 +40,8 @@ def test_bits_go_to_the_sensitive_and_stay_within_the_budget(bits, seed):
     assert bits - 0.05 < np.mean(costs) <= bits + 1e-4
 
 
-def test_a_measured_harm_is_what_noise_in_that_product_does(source):
+@pytest.mark.parametrize("of_weights", [False, True])
+def test_a_measured_harm_is_what_noise_in_that_product_does(source, of_weights):
     with (
         open_cache() as cache,
         opened_source(resolve_recipe(source("ctc")), cache, False) as opened,
@@ -48,7 +49,7 @@ def test_a_measured_harm_is_what_noise_in_that_product_does(source):
         weights = FoldedWeights(opened[1].spec, opened[1].load().tensors, None)
         batch = torch.from_numpy(models.random_features([800] * 4, 80)[0])
         found = {}
-        for products in measure_sensitivity(weights, [batch]):
+        for products in measure_sensitivity(weights, [batch], Probe(32, of_weights, 4)):
             found |= products
         parts = {part: weights.part(part) for part in weights.parts}
 
@@ -68,6 +69,8 @@ def test_a_measured_harm_is_what_noise_in_that_product_does(source):
         return rows @ torch.from_numpy(parts["head"]["head.weight"])
 
     def noise(product, rows, result):
+        if of_weights:
+            return (rows - rows.mean(0)) @ (product.weight * torch.randn_like(product.weight))
         return torch.randn_like(result) * (rows.var(0) @ product.weight.square()).sqrt()
 
     torch.manual_seed(0)

@@ -95,7 +95,7 @@ def _reported(run: Callable[[], Any], wants_json: bool, location: str | None) ->
 @click.option(
     "--variants",
     metavar="LIST",
-    help=f"Of {','.join(VARIANTS)}, or all, which leaves out compact. Default: fp32,q8.",
+    help=f"Of {','.join(VARIANTS)}, or all. Default: fp32,q8.",
 )
 @click.option("--decoder", type=click.Choice(["fp32", "q8"]), help="In the quantized variants.")
 @click.option("--bits", type=float, help="For a weight of compact: 2.7 to 8. Default: 4.34.")

@@ -61,3 +61,18 @@ class Sensitivity:
 
     harms: Array
     inputs: int
+
+
+@dataclass(frozen=True)
+class Probe:
+    """How to measure sensitivity: on how much speech, and to which kind of error.
+
+    A rounded weight makes the same error on every frame, so its harm adds up over neighbouring
+    frames. Rounded activations and sums make a new error on each.
+    """
+
+    seconds: int
+    of_weights: bool
+    # A frame's gradient is cut to this many times the median. Where the model wavers between two
+    # outputs it is huge, but an error can do no more than tip it, and such frames would decide all.
+    gradient_cap: float

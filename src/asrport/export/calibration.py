@@ -11,7 +11,7 @@ from safetensors.numpy import load_file, save_file
 from torch import Tensor
 
 from asrport.client.features import FrontEnd
-from asrport.contract.weights import Measured, Moments, Sensitivity
+from asrport.contract.weights import Measured, Moments, Probe, Sensitivity
 from asrport.export.folding import FoldedWeights
 from asrport.export.measuring import calibration_batches, measure
 from asrport.export.sensitivity import measure_sensitivity
@@ -106,12 +106,12 @@ class Calibration:
         """The largest magnitude in each scope."""
         return dict(json.loads((self._measured(covariance=False) / "peaks.json").read_bytes()))
 
-    def sensitivities(self, seconds: int) -> dict[str, Sensitivity]:
-        """Of every product in the layers, measured on that much speech."""
+    def sensitivities(self, probe: Probe) -> dict[str, Sensitivity]:
+        """Of every product in the layers."""
 
         def build(folder: Path) -> None:
             found: dict[str, Sensitivity] = {}
-            steps = measure_sensitivity(self.weights, self.batches(seconds))
+            steps = measure_sensitivity(self.weights, self.batches(probe.seconds), probe)
             layers = self.weights.spec.encoder.layers
             for products in self.progress.track(steps, "Measuring sensitivity", 2 * layers):
                 found |= products
@@ -119,7 +119,7 @@ class Calibration:
             inputs = {name: one.inputs for name, one in found.items()}
             (folder / "inputs.json").write_text(json.dumps(inputs), "utf-8")
 
-        folder = self.cache.folder("sensitivity", [self.key, seconds], build)
+        folder = self.cache.folder("sensitivity", [self.key, vars(probe)], build)
         harms, inputs = (
             load_file(folder / "harms"),
             json.loads((folder / "inputs.json").read_bytes()),

@@ -22,7 +22,7 @@ from asrport.variants.bind import bind
 from asrport.variants.catalog import VARIANTS
 from asrport.variants.formats.format import StoredWeights
 from asrport.variants.lower import lower
-from asrport.variants.quantizers.allotting import QUICK_SENSITIVITY_SECONDS
+from asrport.variants.quantizers.allotting import ARITHMETIC_PROBE
 from asrport.variants.quantizers.decoder import quantize_decoder
 
 
@@ -43,7 +43,7 @@ def derive_variant(name: str, target: Target, calibration: Calibration) -> Deriv
     scopes = fp16.overflowing_scopes(calibration.peaks()) if variant.half else []
     sensitive = []
     if variant.half and not variant.quantizer:  # rounded weights do far more harm than fp16 sums
-        sensitive = fp16.sensitive_scopes(calibration.sensitivities(QUICK_SENSITIVITY_SECONDS))
+        sensitive = fp16.sensitive_scopes(calibration.sensitivities(ARITHMETIC_PROBE))
     if variant.quantizer:
         quantizer = variant.quantizer(target.recipe)
         encoder = quantize_encoder(quantizer, calibration, calibration.cache, calibration.progress)

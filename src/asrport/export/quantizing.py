@@ -20,7 +20,7 @@ def quantize_encoder(
     weights = calibration.weights
 
     def build(folder: Path) -> None:
-        quantizer.plan(calibration.sensitivities(quantizer.sensitivity_seconds))
+        quantizer.plan(calibration.sensitivities(quantizer.probe))
         # Weights that keep their few levels are not rounded with feedback.
         matrices = (torch.from_numpy(w) for w in weights.part("layers.0").values() if w.ndim == 2)
         parts = calibration.parts(

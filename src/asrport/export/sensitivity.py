@@ -1,8 +1,9 @@
 """Measures how far an error in each product's result moves the encoder's output.
 
 For random signs r, the gradient g of r · output with respect to a result y has
-E[g²] = |∂output/∂y|², so one backward pass serves every product. Only one layer is in memory at a
-time: its input is kept from the forward pass, and it is run again on the way back.
+E[g²] = |∂output/∂y|², so one backward pass serves every product. The same holds for a weight,
+whose gradient is xᵀg. Only one layer is in memory at a time: its input is kept from the forward
+pass, and it is run again on the way back.
 """
 
 from collections.abc import Iterator
@@ -10,26 +11,34 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from asrport.contract.weights import Sensitivity
+from asrport.contract.weights import Probe, Sensitivity
 from asrport.export.folding import FoldedWeights
 from asrport.export.measuring import empty_modules, fast_products, load_part, through_head
 from asrport.network.encoder import Layer
 from asrport.network.layers import Projection
 
-# A frame's gradient is cut to this many times the median. Where the model wavers between two
-# outputs it is huge, but real noise can do no more than tip it, and such frames would decide all.
-GRADIENT_CAP = 1.5
+
+def _harms(product: Projection, rows: Tensor, gradient: Tensor, probe: Probe) -> Tensor:
+    """[outputs], from the product's input [frames, inputs] and its result's [frames, outputs]."""
+    rows, gradient, energy = rows.float(), gradient.float(), product.weight.square()
+    if not probe.of_weights:
+        return gradient.square().sum(0) * (rows.var(0, correction=0) @ energy)
+    if product.bias is not None:  # the quantizers cancel the error of the mean input
+        rows = rows - rows.mean(0)
+    with fast_products():
+        at_weight = rows.T @ gradient
+    return (at_weight.float().square() * energy).sum(0)
 
 
 def _back_through(
-    layer: Layer, shared: tuple[Tensor, ...], rows: Tensor, gradient: Tensor
+    layer: Layer, shared: tuple[Tensor, ...], rows: Tensor, gradient: Tensor, probe: Probe
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """The gradient at the layer's input, and the harm of each column of each of its products."""
     products = {name: m for name, m in layer.named_modules() if isinstance(m, Projection)}
     seen: dict[Projection, tuple[Tensor, Tensor]] = {}
 
     def keep(product: Projection, inputs: tuple[Tensor, ...], result: Tensor) -> None:
-        seen[product] = (inputs[0].detach().float().var(0, correction=0), result.requires_grad_())
+        seen[product] = (inputs[0].detach(), result.requires_grad_())
 
     hooks = [product.register_forward_hook(keep) for product in products.values()]
     with torch.enable_grad(), fast_products():
@@ -38,17 +47,17 @@ def _back_through(
         hook.remove()
     results = [seen[product][1] for product in products.values()]
     norms = gradient.norm(dim=1, keepdim=True).clamp(min=1e-30)
-    gradient = gradient * (GRADIENT_CAP * norms.median() / norms).clamp(max=1)
+    gradient = gradient * (probe.gradient_cap * norms.median() / norms).clamp(max=1)
     gradient, *at_results = torch.autograd.grad(output, [rows, *results], gradient)
     harms = {
-        name: at_result.float().square().sum(0) * (seen[product][0] @ product.weight.square())
+        name: _harms(product, seen[product][0], at_result, probe)
         for (name, product), at_result in zip(products.items(), at_results, strict=True)
     }
     return gradient, harms
 
 
 def measure_sensitivity(
-    weights: FoldedWeights, batches: list[Tensor]
+    weights: FoldedWeights, batches: list[Tensor], probe: Probe
 ) -> Iterator[dict[str, Sensitivity]]:
     """Yields twice for each layer: nothing on the way forward, its products on the way back.
 
@@ -75,7 +84,7 @@ def measure_sensitivity(
     for part in reversed(parts):
         load_part(layer, part, weights.part(part))
         steps = zip(shared, inputs.pop(), gradients, strict=True)
-        results = [_back_through(layer, *step) for step in steps]
+        results = [_back_through(layer, *step, probe) for step in steps]
         gradients = [gradient for gradient, _ in results]
         yield {
             f"{part}.{name}": Sensitivity(

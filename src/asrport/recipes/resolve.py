@@ -103,7 +103,7 @@ def _base_recipe(model: str | Path | Recipe) -> Recipe:
 def _variant_names(asked: str | Sequence[str], recipe: Recipe) -> list[str]:
     names = re.findall(r"[^,\s]+", (asked if isinstance(asked, str) else ",".join(asked)).lower())
     gated = [name for _, table in recipe.gates if isinstance(table, dict) for name in table]
-    everything = recipe.all_variants or [n for n, variant in VARIANTS.items() if variant.is_in_all]
+    everything = recipe.all_variants or list(VARIANTS)
     for name in [*(names or [""]), *gated, *everything]:
         if name not in (*VARIANTS, "all"):
             choices = ", ".join(VARIANTS)

@@ -39,8 +39,6 @@ class Variant:
     is_integer: bool = False
     quantizer: Callable[[Recipe], Quantizer] | None = None
     min_onnxruntime: str = "1.17.1"
-    # Whether `--variants all` includes it.
-    is_in_all: bool = True
 
     @property
     def is_calibrated(self) -> bool:
@@ -102,7 +100,6 @@ VARIANTS = {
         "the smallest download, at q8's speed, on CPUs and wasm",
         bytes_per_weight=1.1,
         limits=_INTEGER_LIMITS,
-        is_in_all=False,  # on Parakeet v3 it loses more frames than its gate allows
         cpu_rank=1,
         gpu_rank=5,
         is_integer=True,

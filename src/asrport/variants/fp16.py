@@ -36,7 +36,8 @@ def sensitive_scopes(sensitivities: dict[str, Sensitivity]) -> list[str]:
         )
         for scope, products in by_scope.items()
     }
-    return sorted(most_sensitive(harms, FP32_SHARE))
+    # The parts around the layers are small, and nothing dilutes their errors.
+    return ["subsampling", *sorted(most_sensitive(harms, FP32_SHARE)), "head"]
 
 
 def _fp32_nodes(graph: ir.Graph, scopes: Collection[str]) -> Iterator[ir.Node]:

@@ -10,10 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from asrport.contract.weights import Array, Sensitivity
+from asrport.contract.weights import Array, Probe, Sensitivity
 
-# The speech that is enough to tell which products are sensitive, and by how much each column is.
-QUICK_SENSITIVITY_SECONDS, FULL_SENSITIVITY_SECONDS = 20, 160
+# Enough to tell which products are sensitive to rounding at run time.
+ARITHMETIC_PROBE = Probe(seconds=20, of_weights=False, gradient_cap=1.5)
+# Enough to share out bits among columns. Errors of this size do tip frames, so those count more.
+WEIGHT_PROBE = Probe(seconds=160, of_weights=True, gradient_cap=4)
 
 
 @dataclass(frozen=True)

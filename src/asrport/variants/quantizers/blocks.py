@@ -15,7 +15,7 @@ from torch import Tensor
 from asrport.contract.weights import Array, Measured, Sensitivity
 from asrport.variants.formats.blocks import BlockWeight, in_blocks
 from asrport.variants.formats.format import StoredWeights
-from asrport.variants.quantizers.allotting import FULL_SENSITIVITY_SECONDS, most_sensitive
+from asrport.variants.quantizers.allotting import WEIGHT_PROBE, most_sensitive
 from asrport.variants.quantizers.conditioning import AFTER_ACTIVATION, FED_BY, LayerWeights
 from asrport.variants.quantizers.feedback import BusiestFirst
 from asrport.variants.quantizers.levels import fitted_scales, has_few_levels
@@ -86,7 +86,7 @@ class BlockQuantizer(Quantizer):
     """The quantizer of q4 and q4f16."""
 
     label = "4 bits"
-    sensitivity_seconds = FULL_SENSITIVITY_SECONDS
+    probe = WEIGHT_PROBE
     needs_covariance = True
 
     def plan(self, sensitivities: dict[str, Sensitivity]) -> None:

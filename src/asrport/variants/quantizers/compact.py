@@ -21,7 +21,7 @@ from asrport.variants.formats.codebooks import CODE_BITS, DEVIATION, LARGEST, co
 from asrport.variants.formats.coded import PLAIN, CodedWeight
 from asrport.variants.formats.format import StoredWeights
 from asrport.variants.formats.int8 import IntegerWeight
-from asrport.variants.quantizers.allotting import FULL_SENSITIVITY_SECONDS, Precision, allot
+from asrport.variants.quantizers.allotting import WEIGHT_PROBE, Precision, allot
 from asrport.variants.quantizers.conditioning import LayerWeights, Site
 from asrport.variants.quantizers.feedback import BusiestFirst
 from asrport.variants.quantizers.int8 import Int8Quantizer, as_int8, quantize_columns
@@ -121,7 +121,7 @@ class CompactQuantizer(Int8Quantizer):
     """The quantizer of compact. `bits` is the mean size of a weight in the layers."""
 
     label = "codes"
-    sensitivity_seconds = FULL_SENSITIVITY_SECONDS
+    probe = WEIGHT_PROBE
     needs_covariance = True
 
     def __init__(self, bits: float | None = None) -> None:

@@ -14,7 +14,7 @@ from torch import Tensor
 from asrport.contract.weights import Array, Measured, Sensitivity
 from asrport.variants.formats.format import StoredWeights
 from asrport.variants.formats.int8 import Int8Weight
-from asrport.variants.quantizers.allotting import QUICK_SENSITIVITY_SECONDS, most_sensitive
+from asrport.variants.quantizers.allotting import ARITHMETIC_PROBE, most_sensitive
 from asrport.variants.quantizers.conditioning import AFTER_ACTIVATION, FED_BY, LayerWeights
 from asrport.variants.quantizers.feedback import Feedback
 from asrport.variants.quantizers.quantizer import Quantizer
@@ -64,7 +64,7 @@ class Int8Quantizer(Quantizer):
     """The quantizer of q8."""
 
     label = "8 bits"
-    sensitivity_seconds = QUICK_SENSITIVITY_SECONDS
+    probe = ARITHMETIC_PROBE
 
     def plan(self, sensitivities: dict[str, Sensitivity]) -> None:
         self.sensitive = most_sensitive(sensitivities, CAREFUL_SHARE)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from asrport.contract.weights import Measured, Sensitivity
+from asrport.contract.weights import Measured, Probe, Sensitivity
 from asrport.variants.formats.format import StoredWeights
 
 # Just under the largest fp16.
@@ -15,8 +15,8 @@ class Quantizer(ABC):
     """Rounds an encoder one part at a time. `label` names its result, as in "8 bits"."""
 
     label: str
-    # The speech on which each product's sensitivity is measured.
-    sensitivity_seconds: int
+    # How each product's sensitivity is measured.
+    probe: Probe
     # Covariances of the products' inputs take minutes to measure; means and variances, seconds.
     needs_covariance = False
 
