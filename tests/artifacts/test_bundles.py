@@ -77,7 +77,9 @@ def test_the_shipped_client_runs_without_asrport(bundle, kind):
     )
     assert heard.stdout.strip() == asrport.Recognizer(folder, "fp32").transcribe(arguments[2]).text
     # A random model ends in a loop, in which the source gives up and a transcription goes on.
-    assert letters(heard.stdout)[:20] == source_letters(folder)[:20] != ""
+    before_loop = re.split(r"(.)\1{4}", source_letters(folder))[0][:20]
+    assert len(before_loop) > 5
+    assert letters(heard.stdout).startswith(before_loop)
 
 
 @pytest.mark.parametrize(

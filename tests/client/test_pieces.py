@@ -137,7 +137,7 @@ class SkippingListener(Listener):
 def test_voice_without_words_is_heard_again_and_silence_is_not():
     listener, speech = (
         SkippingListener(ENGINE, *[None] * 3, 10**6),
-        models.short_clips()[0].read(16000),
+        np.tile(models.short_clips()[0].read(16000), 2)[:88_000],
     )
     assert texts(listener.hear(Piece(speech, 16000))) == ["1", "3", "5"]
     quiet = np.random.default_rng(0).normal(0, 1e-3, 48_000).astype(np.float32)

@@ -93,11 +93,13 @@ def test_validation_notices_a_wrong_prompt_that_is_not_the_default(
 
 
 def test_a_stream_reports_each_end_and_goes_on_afresh(nemo_source, export, tmp_path):
-    model = ASRModel.restore_from(nemo_source("ending"))
+    model = ASRModel.restore_from(nemo_source("ending")).eval()
+    model.encoder.set_default_att_context_size([70, 1])
+    samples = built_in("validation").clips[20].read(16000)[:200_000]
     # The two endings take the places of the model's two favourite tokens.
     frames = model(
-        input_signal=torch.from_numpy(SAMPLES)[None],
-        input_signal_length=torch.tensor([len(SAMPLES)]),
+        input_signal=torch.from_numpy(samples)[None],
+        input_signal_length=torch.tensor([len(samples)]),
     )
     spoken = model.decoding.rnnt_decoder_predictions_tensor(*frames)[0].y_sequence.tolist()
     favourites = [token for token, _ in Counter(spoken).most_common(2)]
@@ -109,7 +111,6 @@ def test_a_stream_reports_each_end_and_goes_on_afresh(nemo_source, export, tmp_p
         export(tmp_path / "eou.nemo", tmp_path / "out", **options).folder
     )
     decoder, fresh_after = recognizer.engine.head.open_decoder(recognizer.engine.graphs), set()
-    samples = built_in("validation").clips[20].read(16000)[:200_000]
     encoded = recognizer.engine.encode(*recognizer.front_end(samples))
     decoder.receive(encoded)
     while decoder.can_step:

@@ -11,8 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import models
 
+from asrport.artifacts.manifest import read_manifest
+from asrport.contract.recipe import Recipe
 from asrport.contract.weights import Probe, Sensitivity
-from asrport.errors import OptionError
+from asrport.errors import GateError, OptionError
 from asrport.export.folding import FoldedWeights
 from asrport.export.measuring import empty_modules, load_part
 from asrport.export.sensitivity import measure_sensitivity
@@ -20,7 +22,12 @@ from asrport.recipes.resolve import resolve_recipe
 from asrport.recipes.working import opened_source
 from asrport.support.cache import open_cache
 from asrport.variants.formats.codebooks import DEVIATION, codebook
-from asrport.variants.quantizers.compact import PRECISIONS, nearest_codes, tuple_lengths
+from asrport.variants.quantizers.compact import (
+    DEFAULT_BITS,
+    PRECISIONS,
+    nearest_codes,
+    tuple_lengths,
+)
 
 
 @pytest.mark.parametrize("length", [3, 4, 5, 6])
@@ -113,3 +120,14 @@ def test_five_level_weights_are_kept_in_under_three_bits(source, export, tmp_pat
     codes = next(t for t in graph.initializer if t.name == "layers.1.ff1.up.codes")
     assert 8 * len(codes.raw_data) / (64 * 128) < 2.8
     assert manifest.validation.variants["compact"].snr_db > 33
+
+
+def test_it_grows_to_keep_its_gates_unless_its_size_was_chosen(source, bundle, export, tmp_path):
+    usual = read_manifest(bundle("ctc")).validation.variants["compact"].snr_db
+    gates = {"min_snr_db": {"compact": usual + 1}}
+    recipe = Recipe(name="strict", source={"location": str(source("ctc"))}, gates=gates)
+    manifest = export(recipe, tmp_path / "out", variants="compact").manifest
+    assert (manifest.status, manifest.settings.bits) == ("passed", 5.2)
+    assert not (tmp_path / "out.failed").exists()
+    with pytest.raises(GateError, match="compact: its SNR"):
+        export(recipe, tmp_path / "chosen", variants="compact", bits=DEFAULT_BITS)

@@ -108,7 +108,8 @@ class FrameStream(Stream):
         is_open = groups and not last and groups[-1][-1].token not in speller.endings
         held = groups[-1] if is_open else []
         for ending in (group[-1] for group in groups if group[-1].token in speller.endings):
-            seconds = speller.seconds(ending.frame + 1, 0, self.seconds)
+            # Not cut to the audio so far, or the time would depend on the size of the blocks.
+            seconds = speller.seconds(ending.frame + 1, 0, np.inf)
             self._events.append(Event(speller.endings[ending.token], seconds))
         decoder.forget(sum(map(len, groups)) - len(held))
         return words[:-1] if speller.text(held) else words

@@ -1,5 +1,6 @@
 """An export, from start to end."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Unpack
 
@@ -10,6 +11,7 @@ from asrport.artifacts.staging import failed_path, require_space
 from asrport.client.features import FrontEnd
 from asrport.contract.manifest import Bundle
 from asrport.contract.recipe import Recipe
+from asrport.contract.report import Report
 from asrport.export.calibration import Calibration
 from asrport.export.folding import FoldedWeights
 from asrport.export.front_end import save_front_end
@@ -41,6 +43,14 @@ def _require_space(checkpoint: Checkpoint, recipe: Recipe, folder: Path, scratch
         written += cached
     require_space(folder, round(written * checkpoint.parameters) + _SIDECAR_BYTES)
     require_space(scratch, round(cached * checkpoint.parameters))
+
+
+def _finer_bits(recipe: Recipe, report: Report | None, built: Collection[str]) -> float | None:
+    """The bits for a second try, if the one failure is of a variant that more bits can mend."""
+    if report is None or recipe.bits or len(report.all_failures) != 1:
+        return None
+    failed = (name for name in built if report.variants[name].failures)
+    return next((VARIANTS[name].finer_bits for name in failed), None)
 
 
 def export_model(
@@ -118,8 +128,24 @@ def export_model(
 
         # Write the manifest, and put the bundle in place.
         manifest = seal(folder, manifest)
-        if manifest.status == "failed":
-            destination = failed_path(stage.target)
-        with progress.step("Putting the bundle in place"):
-            stage.commit(destination.resolve())
-    return unless_failed(Bundle(destination, manifest))
+        if not (bits := _finer_bits(recipe, manifest.validation, new_variants)):
+            if manifest.status == "failed":
+                destination = failed_path(stage.target)
+            with progress.step("Putting the bundle in place"):
+                stage.commit(destination.resolve())
+            return unless_failed(Bundle(destination, manifest))
+
+    # The gates stay, and the file grows. All else is in the cache by now.
+    assert manifest.validation
+    progress.note(f"{manifest.validation.all_failures[0]}\nBuilding it again with --bits {bits}.")
+    options["bits"] = bits
+    return export_model(
+        model,
+        out,
+        clips=clips,
+        calibration=calibration,
+        replace=replace,
+        trust_remote_code=trust_remote_code,
+        progress=progress,
+        **options,
+    )

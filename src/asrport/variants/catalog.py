@@ -39,6 +39,8 @@ class Variant:
     is_integer: bool = False
     quantizer: Callable[[Recipe], Quantizer] | None = None
     min_onnxruntime: str = "1.17.1"
+    # The `bits` with which it is built once more, if it alone fails at its default.
+    finer_bits: float | None = None
 
     @property
     def is_calibrated(self) -> bool:
@@ -104,6 +106,7 @@ VARIANTS = {
         gpu_rank=5,
         is_integer=True,
         quantizer=_codes,
+        finer_bits=5.2,
     ),
     "q4f16": Variant(
         "4-bit weights, float16",
