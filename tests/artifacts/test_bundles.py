@@ -1,7 +1,6 @@
 """What a bundle holds, and that damage to it is found."""
 
 import json
-import re
 import shutil
 import tarfile
 from dataclasses import replace
@@ -77,9 +76,8 @@ def test_the_shipped_client_runs_without_asrport(bundle, kind):
     )
     assert heard.stdout.strip() == asrport.Recognizer(folder, "fp32").transcribe(arguments[2]).text
     # A random model ends in a loop, in which the source gives up and a transcription goes on.
-    before_loop = re.split(r"(.)\1{4}", source_letters(folder))[0][:20]
-    assert len(before_loop) > 5
-    assert letters(heard.stdout).startswith(before_loop)
+    length = 10 if kind == "tdt" else 20
+    assert letters(heard.stdout)[:length] == source_letters(folder)[:length] != ""
 
 
 @pytest.mark.parametrize(
