@@ -41,4 +41,5 @@ def test_a_plain_install_is_light_and_the_export_extra_completes_it(
     assert "`export` extra" in run(*exporting, ok=False)
 
     run(*installing, f"{wheel}[export]")
-    assert run(*exporting, "--variants", "all").endswith("passed\n")
+    last_line = run(*exporting, "--variants", "all").splitlines()[-1]
+    assert last_line.endswith(": passed the numeric gates; no words were compared")

@@ -1,7 +1,5 @@
 """sherpa-onnx has a front end of its own, so our files are held to NeMo's own export inside it."""
 
-from functools import partial
-
 import onnx
 import pytest
 from nemo.collections.asr.models import ASRModel
@@ -50,8 +48,8 @@ def export_by_nemo(archive, folder, kind, context=None, language=None):
     if context:
         model.encoder.set_default_att_context_size(list(context))
     if context and len(context) == 2:
-        head = "ctc" if kind == "ctc" else "rnnt"
-        model.set_export_config({"decoder_type": head, "cache_support": True})
+        head = {"decoder_type": kind} if hasattr(model, "ctc_decoder") else {}
+        model.set_export_config({"cache_support": True, **head})
     parts, settings = {"model": model}, nemo_settings(model, kind)
     if kind != "ctc":
         parts = {"encoder": model.encoder, "decoder": model.decoder, "joiner": model.joint}
@@ -110,9 +108,11 @@ def test_tokens_and_times_are_those_of_nemos_export(nemo_source, export, tmp_pat
 def test_a_language_gives_the_tokens_of_nemos_prompt(nemo_source, prompted, tmp_path, language):
     archive = nemo_source("prompted")
     theirs = export_by_nemo(archive, tmp_path / "nemo", "rnnt", (70, 6), language or "auto")
-    expected, ours = emissions(in_sherpa_online(theirs, "rnnt")), in_sherpa_online(prompted, "rnnt")
-    assert emissions(partial(ours, language=language)) == expected
-    assert emissions(partial(ours, language="ja-JP")) != expected
+    nemos, ours = in_sherpa_online(theirs, "rnnt"), in_sherpa_online(prompted, "rnnt")
+    # It removes tags such as <fa-IR> only for a model that it knows to have a prompt.
+    expected = [[token for token in nemos(clip).tokens if token[-1:] != ">"] for clip in CLIPS]
+    assert [ours(clip, language).tokens for clip in CLIPS] == expected
+    assert ours(CLIPS[0], "ja-JP").tokens != expected[0]
 
 
 def test_hotwords_are_spelt_with_the_bundles_vocabulary(nemo_source, export, tmp_path):

@@ -40,7 +40,9 @@ def nemotron(once):
 @pytest.mark.slow
 def test_transformers_nemotron_gives_its_own_tokens(nemotron, export, tmp_path, prompts, options):
     made = export(nemotron(prompts), tmp_path / "out", **options)
-    report, tokens = made.manifest.validation, set(source_letters(made.folder))
+    clips = json.loads((made.folder / "fixture/expected.json").read_bytes())["clips"]
+    report = made.manifest.validation
+    tokens = {letter for clip in clips for letter in source_letters(made.folder, clip)}
     assert (made.manifest.status, report.variants["fp32"].exact, len(tokens) > 5) == (
         "passed",
         4,
