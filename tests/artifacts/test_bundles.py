@@ -1,6 +1,7 @@
 """What a bundle holds, and that damage to it is found."""
 
 import json
+import re
 import shutil
 import tarfile
 from dataclasses import replace
