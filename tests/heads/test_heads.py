@@ -1,10 +1,13 @@
 """The greedy loops, on scripted scores."""
 
+import re
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+import asrport
 from asrport.contract.model import HeadSpec
 from asrport.contract.source import Observation
 from asrport.heads.catalog import head_for
@@ -55,3 +58,17 @@ def test_only_a_tie_excuses_another_step(kind, margin, exact):
     source = Observation(None, tokens, durations, margins, tokens, np.arange(3), None, 1.0, "")
     found = Decoded([1, 4, 3], [1, 1, 1], [Emission(1, frame, 1, 1.0) for frame in range(3)])
     assert head_for(HeadSpec(kind, 6, 5)).agreement(source, found).exact == exact
+
+
+def test_only_sources_and_runtimes_know_one_head_from_another():
+    by_name = re.compile(
+        r"text_decoder|heads\.(attention|ctc|transducer)|kind (==|!=|in) \(?[\"'](aed|ctc|rnnt|tdt)"
+    )
+    root = Path(asrport.__file__).parent
+    places = {
+        path.relative_to(root).parts[:2]
+        for path in root.rglob("*")
+        if path.suffix in (".py", ".md", ".html") and by_name.search(path.read_text("utf-8"))
+        if path.parent.name != "usage"  # the layouts' snippets
+    }
+    assert {place[0] for place in places} == {"contract", "heads", "layouts", "loaders"}, places

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import models
 
+from asrport import verify_bundle
 from asrport.artifacts.manifest import read_manifest
 from asrport.contract.recipe import Recipe
 from asrport.contract.weights import Probe, Sensitivity
@@ -126,7 +127,9 @@ def test_it_grows_to_keep_its_gates_unless_its_size_was_chosen(source, bundle, e
     usual = read_manifest(bundle("ctc")).validation.variants["compact"].snr_db
     gates = {"min_snr_db": {"compact": usual + 1}}
     recipe = Recipe(name="strict", source={"location": str(source("ctc"))}, gates=gates)
-    manifest = export(recipe, tmp_path / "out", variants="compact").manifest
+    export(recipe, tmp_path / "out", variants="fp32,compact")
+    manifest = verify_bundle(tmp_path / "out").manifest
+    assert manifest.variants["compact"].quantization.bits > 5
     assert (manifest.status, manifest.settings.bits) == ("passed", 5.2)
     assert not (tmp_path / "out.failed").exists()
     with pytest.raises(GateError, match="compact: its SNR"):

@@ -149,6 +149,7 @@ def card(manifest: Manifest) -> bytes:
         graphs=interface.graphs[variant],
         features=asdict(interface.model.features),
         head=head_for(interface.model.head),
+        language_table=interface.model.language_table,
     )
 
 

@@ -183,13 +183,15 @@ def validate(bundle: str, wants_json: bool, **settings: Any) -> None:
 @options.as_json
 def inspect(model: str, wants_json: bool, **settings: Any) -> None:
     """Say what a checkpoint is, and what can be made from it."""
+    from asrport.heads.catalog import head_for
+
     require_extra("export", "`asrport inspect`")
     found = asrport.inspect_source(model, **settings)
     if wants_json:
         echo(as_json(found))
         return
     features, encoder, head = found.spec.features, found.spec.encoder, found.spec.head
-    table, blank = found.spec.language_table, "end of text" if head.text_decoder else "blank"
+    table, blank = found.spec.language_table, head_for(head).blank_name
     facts = {
         "Source": f"{found.name} ({found.format}), {found.parameters / 1e6:,.1f} M parameters",
         "Heads": f"{', '.join(found.heads)}; this one is {head.kind.upper()}",

@@ -20,6 +20,7 @@ from asrport.client.text import Speller, is_unspaced
 from asrport.contract.model import ModelSpec, Task
 from asrport.contract.weights import Array
 from asrport.errors import OptionError
+from asrport.heads.catalog import head_for
 from asrport.heads.head import Decoder, Emission
 
 # In nats. A longer phrase is less likely to fit by chance, so it earns more.
@@ -58,7 +59,8 @@ def _foreign_tokens(speller: Speller, language: str) -> Array:
 def _task(model: ModelSpec, asked: Task) -> Task:
     """What the user asked for, in the model's own names."""
     table = model.language_table
-    if not model.head.text_decoder and (asked.target_language or asked.punctuation is False):
+    needs_task = asked.target_language or asked.punctuation is False
+    if needs_task and not head_for(model.head).takes_task:
         raise OptionError(
             "Only a model with an attention decoder, such as Canary, can translate or leave out "
             "its punctuation."

@@ -118,11 +118,17 @@ class AttentionHead(Head):
     has_times = False
     # These models are trained on clips of up to 30 or 40 s.
     longest_seconds = 30
+    takes_task = True
+    blank_name = "end of text"
 
     def __init__(self, spec: HeadSpec) -> None:
         super().__init__(spec)
         assert spec.text_decoder
         self.text: TextDecoderSpec = spec.text_decoder
+
+    @property
+    def description(self) -> str:
+        return "an attention decoder"
 
     def projection(self) -> list[list[str]]:
         keys_and_values = [
@@ -179,6 +185,12 @@ class AttentionHead(Head):
         task: Task | None = None,
     ) -> Decoder:
         return AttentionDecoder(self, graphs, task or Task(), guards=clip_frames is None)
+
+    def prompts(self) -> dict[str, list[list[int]]]:
+        return {
+            name: [self.text.prompt(Task(name, name, wanted)) for wanted in (False, True)]
+            for name in self.text.languages
+        }
 
     def rule(self) -> str:
         text = self.text

@@ -145,11 +145,20 @@ class Head(ABC):
     has_times: ClassVar[bool] = True
     # The most audio that it can decode at once, if there is a limit.
     longest_seconds: ClassVar[int | None] = None
+    # Whether it is told what to do: which language to write, and whether to punctuate.
+    takes_task: ClassVar[bool] = False
+    # What its `blank_id` is called for the user.
+    blank_name: ClassVar[str] = "blank"
     # The role of its decoder graph in the native layout.
     decoder_role: ClassVar[str] = "decoder"
 
     def __init__(self, spec: HeadSpec) -> None:
         self.spec = spec
+
+    @property
+    def description(self) -> str:
+        """What the model card calls it."""
+        return f"a {self.spec.kind.upper()} head"
 
     @abstractmethod
     def projection(self) -> list[list[str]]:
@@ -180,9 +189,13 @@ class Head(ABC):
         """Starts decoding with a variant's graphs, by role.
 
         Given the clip's length in encoder frames, it stops early wherever the source's own loop
-        would, as validation needs. Otherwise it hears every frame. Only a head with a prompt
-        reads `task`.
+        would, as validation needs. Otherwise it hears every frame. Only a head that
+        `takes_task` reads `task`.
         """
+
+    def prompts(self) -> dict[str, list[list[int]]]:
+        """If it takes a task, each language's prompts: without punctuation, and with."""
+        return {}
 
     def agreement(self, source: Observation, found: Decoded) -> Agreement:
         """Compares a decoding with the source's, step by step."""

@@ -9,7 +9,7 @@ from asrport.artifacts.finishing import seal, write_results
 from asrport.artifacts.keeping import Kept, keep_variants
 from asrport.artifacts.staging import failed_path, require_space
 from asrport.client.features import FrontEnd
-from asrport.contract.manifest import Bundle
+from asrport.contract.manifest import Bundle, Manifest
 from asrport.contract.recipe import Recipe
 from asrport.contract.report import Report
 from asrport.export.calibration import Calibration
@@ -45,12 +45,12 @@ def _require_space(checkpoint: Checkpoint, recipe: Recipe, folder: Path, scratch
     require_space(scratch, round(cached * checkpoint.parameters))
 
 
-def _finer_bits(recipe: Recipe, report: Report | None, built: Collection[str]) -> float | None:
-    """The bits for a second try, if the one failure is of a variant that more bits can mend."""
+def _short_of_bits(recipe: Recipe, report: Report | None, built: Collection[str]) -> str | None:
+    """The variant to build again, if the one failure is of a variant that more bits can mend."""
     if report is None or recipe.bits or len(report.all_failures) != 1:
         return None
     failed = (name for name in built if report.variants[name].failures)
-    return next((VARIANTS[name].finer_bits for name in failed), None)
+    return next((name for name in failed if VARIANTS[name].finer_bits), None)
 
 
 def export_model(
@@ -96,7 +96,6 @@ def export_model(
             kept = Kept({}) if replace else keep_variants(stage.target, folder, recipe, provenance)
             new_variants = recipe.variants
             recipe = as_recorded(with_variants(recipe, kept.variants), provenance)
-            target = Target(spec, checkpoint.vocabulary, recipe, checkpoint.configs)
 
             # Calibrate, as far as the variants turn out to need it.
             origin = [provenance.files, code_sha256([checkpoint.reader_module])]
@@ -104,48 +103,44 @@ def export_model(
             front_end = FrontEnd(spec.features, loaded.window, loaded.mel_filters)
             calibrated = Calibration(weights, front_end, speech, cache, progress)
 
-            # Derive each variant, and write its graphs.
-            writer = GraphWriter(folder, target, layout, skeletons, weights)
-            assembly = Assembly(folder, target, layout, kept)
-            for name in new_variants:
-                derived = derive_variant(name, target, calibrated)
-                with progress.step(f"Writing {name}"):
-                    assembly.add(name, writer.write(derived))
-            if preprocessor := layout.preprocessor(target):
-                save_front_end(front_end, preprocessor, folder)
-            manifest = assembly.finish(
-                provenance, source.notice(), speech.label, loaded.window, loaded.mel_filters
-            )
-
-            # Validate the files as they lie on disk.
-            if validate:
-                clip_set = clip_set or built_in("validation", recipe.languages)
+            def build(recipe: Recipe, names: Collection[str], kept: Kept) -> Manifest:
+                """Derives and writes the named variants, and validates all as they lie on disk."""
+                target = Target(spec, checkpoint.vocabulary, recipe, checkpoint.configs)
+                writer = GraphWriter(folder, target, layout, skeletons, weights)
+                assembly = Assembly(folder, target, layout, kept)
+                for name in names:
+                    derived = derive_variant(name, target, calibrated)
+                    with progress.step(f"Writing {name}"):
+                        assembly.add(name, writer.write(derived))
+                if preprocessor := layout.preprocessor(target):
+                    save_front_end(front_end, preprocessor, folder)
+                manifest = assembly.finish(
+                    provenance, source.notice(), speech.label, loaded.window, loaded.mel_filters
+                )
+                if not validate:
+                    return manifest
+                heard = clip_set or built_in("validation", recipe.languages)
                 original = Original(loaded.open_reference, checkpoint.reader_module)
                 outcome = validate_files(
-                    folder, manifest, recipe, original, clip_set, cache, progress, reuse=True
+                    folder, manifest, recipe, original, heard, cache, progress, reuse=True
                 )
-                manifest = write_results(folder, manifest, outcome)
+                return write_results(folder, manifest, outcome)
+
+            manifest = build(recipe, new_variants, kept)
+            if failed := _short_of_bits(recipe, manifest.validation, new_variants):
+                # The gates stay, and the file grows.
+                bits = VARIANTS[failed].finer_bits
+                progress.note(f"{failed} failed a gate. Building it again with --bits {bits}.")
+                others = dict(manifest.variants)
+                for path in others.pop(failed).files:
+                    (folder / path).unlink()
+                finer = recipe.model_copy(update={"bits": bits})
+                manifest = build(finer, [failed], Kept(others, kept.calibration))
 
         # Write the manifest, and put the bundle in place.
         manifest = seal(folder, manifest)
-        if not (bits := _finer_bits(recipe, manifest.validation, new_variants)):
-            if manifest.status == "failed":
-                destination = failed_path(stage.target)
-            with progress.step("Putting the bundle in place"):
-                stage.commit(destination.resolve())
-            return unless_failed(Bundle(destination, manifest))
-
-    # The gates stay, and the file grows. All else is in the cache by now.
-    assert manifest.validation
-    progress.note(f"{manifest.validation.all_failures[0]}\nBuilding it again with --bits {bits}.")
-    options["bits"] = bits
-    return export_model(
-        model,
-        out,
-        clips=clips,
-        calibration=calibration,
-        replace=replace,
-        trust_remote_code=trust_remote_code,
-        progress=progress,
-        **options,
-    )
+        if manifest.status == "failed":
+            destination = failed_path(stage.target)
+        with progress.step("Putting the bundle in place"):
+            stage.commit(destination.resolve())
+        return unless_failed(Bundle(destination, manifest))

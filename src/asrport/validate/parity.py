@@ -18,6 +18,7 @@ from asrport.contract.model import Task
 from asrport.contract.report import Comparison, Decoding
 from asrport.contract.source import SourceFacts
 from asrport.contract.weights import Array
+from asrport.heads.catalog import head_for
 from asrport.heads.head import Decoded
 from asrport.support.cache import Cache
 from asrport.support.digests import files_sha256
@@ -99,14 +100,8 @@ def setting_faults(folder: Path, interface: Interface, facts: SourceFacts) -> li
         "list of durations": (list(head.durations), facts.durations),
         "limit of tokens on a frame": (head.max_symbols, facts.max_symbols or head.max_symbols),
     }
-    if text := head.text_decoder:
-        pairs |= {
-            f"pair of prompts for {name}": (
-                [text.prompt(Task(name, name, wanted)) for wanted in (False, True)],
-                facts.prompts.get(name),
-            )
-            for name in text.languages
-        }
+    for name, prompts in head_for(head).prompts().items():
+        pairs[f"pair of prompts for {name}"] = (prompts, facts.prompts.get(name))
     faults = [
         f"settings: the bundle's {label} is {ours}, and the source's is {theirs}"
         for label, (ours, theirs) in pairs.items()
