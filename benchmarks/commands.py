@@ -1,9 +1,8 @@
 """Time each command and its Python function, as whole processes, on one model and one input.
 
-    PYTHONPATH=tests python benchmarks/commands.py SOURCE CLIPS RECORDING FOLDER [BUNDLE]
+    PYTHONPATH=tests python benchmarks/commands.py SOURCE CLIPS RECORDING FOLDER
 
-Each side starts with an empty cache of its own. The Hub is the tests' mock, on loopback. Given a
-BUNDLE, it times only the steps that run no source.
+Each side starts with an empty cache of its own. The Hub is the tests' mock, on loopback.
 """
 
 import multiprocessing
@@ -18,11 +17,12 @@ from pathlib import Path
 from support.hub import Hub
 
 # A command's arguments, and the call that does the same.
+EXPORT = ("export {source} --variants q8 --out out", "export_model({source}, 'out', variants='q8')")
 STEPS = {
     "recipes": ("recipes", "list_recipes()"),
     "inspect": ("inspect {source}", "inspect_source({source})"),
-    "export": ("export {source} --out out", "export_model({source}, 'out')"),
-    "export again": ("export {source} --out out", "export_model({source}, 'out')"),
+    "export": EXPORT,
+    "export again": EXPORT,
     "validate": (
         "validate out --source {source} --clips {clips}",
         "validate_bundle('out', source={source}, clips={clips})",
@@ -52,7 +52,7 @@ def measure(arguments, folder, environment):
     return f"{time.perf_counter() - started:7.2f} s {usage.ru_maxrss / 1e3:6.0f} MB"
 
 
-def main(source, clips, recording, folder, bundle=None):
+def main(source, clips, recording, folder):
     paths = {"source": source, "clips": clips, "recording": recording}
     quoted = {name: repr(str(Path(path).absolute())) for name, path in paths.items()}
     # Children are started from a small process: their peak memory counts their parent's.
@@ -60,11 +60,7 @@ def main(source, clips, recording, folder, bundle=None):
     for side, label in enumerate(("command", "function")):
         with tempfile.TemporaryDirectory(dir=folder) as scratch, Hub(Path(scratch, "hub")) as hub:
             environment = os.environ | hub.environment | {"XDG_CACHE_HOME": f"{scratch}/cache"}
-            if bundle:
-                Path(scratch, "out").symlink_to(Path(bundle).absolute())
             for name, forms in STEPS.items():
-                if bundle and name.startswith(("export", "validate")):
-                    continue
                 text = forms[side].format(**quoted)
                 arguments = ["-m", "asrport", *shlex.split(text)]
                 if label == "function":

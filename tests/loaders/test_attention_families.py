@@ -27,7 +27,7 @@ SAMPLES = [clip.read(16000) for clip in CLIPS]
 
 @pytest.fixture(scope="module")
 def canary(once):
-    return once("canary", attention_models.train_canary)
+    return once("canary", lambda folder: attention_models.train("canary", folder))
 
 
 @pytest.fixture(scope="module")
@@ -132,6 +132,16 @@ def test_cohere_gives_its_own_tokens(export, tmp_path):
     assert len(set(source_letters(made.folder))) > 10
     heard = cli("transcribe", made.folder, made.folder / "fixture/audio.flac", "--variant", "fp32")
     assert letters(heard.stdout) == source_letters(made.folder)
+
+
+@pytest.mark.slow
+def test_cohere_runs_in_onnx_asr_and_sherpa_onnx(export, tmp_path):
+    source = attention_models.train("cohere", tmp_path / "cohere")
+    for layout in ("onnx-asr", "sherpa-onnx"):
+        made = export(source, tmp_path / layout, layout=layout, variants="fp32")
+        assert run_card(made.folder) == [lesson(CLIPS[1].script)] * 3
+    model = onnx_asr.load_model("nemo-conformer-aed", tmp_path / "onnx-asr")
+    assert model.recognize(SAMPLES, language="de") == [lesson(c.script, "de") for c in CLIPS]
 
 
 @pytest.mark.parametrize("aggregate", [True, False])

@@ -48,7 +48,7 @@ def build(family, pieces=PIECES, encoder=ENCODER, decoder=DECODER):
     torch.manual_seed(0)
     if family == "cohere":
         config = transformers.CohereAsrConfig(
-            encoder_config={"hidden_size": 96} | encoder, **decoder, **sizes
+            encoder_config=encoder and {"hidden_size": 96} | encoder, **decoder, **sizes
         )
         model = transformers.CohereAsrForConditionalGeneration(config)
         extractor = transformers.CohereAsrFeatureExtractor()
@@ -83,15 +83,21 @@ def lesson(script, target="en", punctuation=True):
     return " ".join(words if target == "en" else words[::-1]) + "." * punctuation
 
 
-def train_canary(folder):
+def _prompt(processor, samples, language, punctuation):
+    if isinstance(processor, transformers.CohereAsrProcessor):  # it does not translate
+        return torch.tensor(processor.get_decoder_prompt_ids(language, punctuation))
+    request = processor.apply_transcription_request(samples, "en", language, punctuation)
+    return request["decoder_input_ids"][0]
+
+
+def train(family, folder):
     """It learns the short clips by heart, so that another front end gives the same text."""
-    model, processor = build("canary")
+    model, processor = build(family)
+    if family == "cohere":  # from its own faint first weights, it never learns to listen
+        randomize(model.model.encoder, 0)
     clips, tasks = short_clips(), [("en", True), ("de", True), ("en", False)]
     samples, tokenizer = [clip.read(16000) for clip in clips], processor.tokenizer
-    prompts = [
-        processor.apply_transcription_request(samples[0], "en", *task)["decoder_input_ids"][0]
-        for task in tasks
-    ]
+    prompts = [_prompt(processor, samples[0], *task) for task in tasks]
     rows = [
         torch.cat([prompt, torch.tensor([*tokenizer.encode(lesson(clip.script, *task)), END])])
         for clip in clips

@@ -120,6 +120,7 @@ def build_nemo(
     durations=(),
     lstm_layers=1,
     lstm_width=32,
+    joint_width=None,
     activation="relu",
     max_symbols=4,
     seed=0,
@@ -138,7 +139,11 @@ def build_nemo(
         config["model_defaults"] = {"enc_hidden": width, "pred_hidden": lstm_width}
         prednet = {"pred_hidden": lstm_width, "pred_rnn_layers": lstm_layers}
         config["decoder"] = {"_target_": f"{MODULES}.RNNTDecoder", "prednet": prednet}
-        jointnet = {"joint_hidden": lstm_width + 16, "activation": activation, "dropout": 0.1}
+        jointnet = {
+            "joint_hidden": joint_width or lstm_width + 16,
+            "activation": activation,
+            "dropout": 0.1,
+        }
         config["joint"] = {"_target_": f"{MODULES}.RNNTJoint", "jointnet": jointnet}
         config["decoding"] = {"strategy": "greedy_batch", "greedy": {"max_symbols": max_symbols}}
         config["loss"] = {"loss_name": "pytorch"}
