@@ -32,7 +32,7 @@ STEPS = {
     "bench": ("bench out", "bench_bundle('out')"),
     "transcribe": (
         "transcribe out {recording} --format srt",
-        "to_srt(asrport.Recognizer('out').transcribe({recording}))",
+        "to_srt(asrport.Recognizer('out', preload=False).transcribe({recording}))",
     ),
     "push": ("push out me/model", "push_bundle('out', 'me/model')"),
     "push again": ("push out me/model", "push_bundle('out', 'me/model')"),

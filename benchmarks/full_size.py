@@ -2,8 +2,8 @@
 
     PYTHONPATH=tests python benchmarks/full_size.py unified|ending|cohere FOLDER
 
-`unified` has Parakeet v3's weights, without the durations, in NeMo's unified class: it is
-validated, and its words are scored. The other two have random weights.
+`unified` has Parakeet v3's weights, without the durations, in NeMo's unified class. The other
+two have random weights, and Cohere's are not validated, since such a model never ends its text.
 """
 
 import multiprocessing
@@ -70,7 +70,7 @@ def cohere(path):
 
 # How each is built, its source's name, and the options of its export.
 FAMILIES = {
-    "unified": (unified, "unified.nemo", ["--context", "70,7,7"]),
+    "unified": (unified, "unified.nemo", []),
     "ending": (ending, "ending.nemo", ["--streaming"]),
     "cohere": (cohere, "cohere", ["--no-validate"]),
 }

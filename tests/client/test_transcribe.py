@@ -19,6 +19,7 @@ from support.media import CODECS, encoded
 from support.running import HEAVY, cli
 
 import asrport
+from asrport.client.graphs import Engine
 from asrport.client.text import Speller, Word, join_words
 from asrport.errors import AudioError, OptionError
 from asrport.heads.head import Emission
@@ -52,13 +53,25 @@ def test_bytes_files_blocks_and_lists_give_the_same_words(recognizer):
         assert [found.text for found in recognizer.transcribe(forms)] == [TEXT] * 5
 
 
-def test_the_text_does_not_depend_on_the_threads(bundle):
+def test_the_text_does_not_depend_on_the_threads_and_loads_once(bundle, monkeypatch):
+    threads_of_loads = []
+
+    def counted(*arguments):
+        threads_of_loads.append(arguments[-1])
+        return Engine(*arguments)
+
+    folder = bundle("trained")
+    monkeypatch.setattr("asrport.client.recognizer.Engine", counted)
     samples = np.concatenate([clip.read(16000) for clip in models.short_clips() * 6])
     one, three = (
-        asrport.Recognizer(bundle("trained"), threads=n).transcribe(samples) for n in (1, 3)
+        asrport.Recognizer(folder, threads=n, preload=False).transcribe(samples) for n in (1, 3)
     )
     assert len(one.words) > 20
     assert one == three
+    assert threads_of_loads == [1, 1]  # three pieces side by side, each on one thread
+    asrport.Recognizer(folder, threads=3, preload=False).transcribe(samples[:16000])
+    asrport.Recognizer(folder, threads=2)
+    assert threads_of_loads[2:] == [3, 2]
 
 
 @pytest.mark.parametrize("has_clicks", [False, True])

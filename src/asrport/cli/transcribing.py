@@ -148,7 +148,7 @@ def transcribe(
         recordings = [recording for recording in recordings if recording not in done]
     if not recordings:
         return
-    recognizer, has_failed = asrport.Recognizer(bundle, **settings), False
+    recognizer, has_failed = asrport.Recognizer(bundle, **settings, preload=False), False
     opened = (standard_input() if r.name == STANDARD_INPUT else r.name for r in recordings)
     results = _with_progress(
         recognizer, recordings, opened, sample_rate=rate, channels=channels, **hints

@@ -16,7 +16,8 @@ from asrport.heads.head import Decoded
 CPU_PROVIDER = "CPUExecutionProvider"
 
 
-def _provider_name(wanted: str) -> str:
+def provider_name(wanted: str) -> str:
+    """onnxruntime's own name for a provider that it has, such as `cuda`."""
     available: list[str] = onnxruntime.get_available_providers()
     for name in available:
         if wanted.lower() in (name.lower(), name.lower().removesuffix("executionprovider")):
@@ -32,7 +33,7 @@ class Graph:
     """One ONNX file in an onnxruntime session. Call it with tensors by role."""
 
     def __init__(self, folder: Path, spec: GraphSpec, provider: str, threads: int | None) -> None:
-        self.spec, provider = spec, _provider_name(provider)
+        self.spec, provider = spec, provider_name(provider)
         self.inputs = {port.role: port for port in spec.inputs}
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads or 0, 4
@@ -85,7 +86,6 @@ class Engine:
             spec.role: Graph(folder, spec, provider, threads) for spec in interface.graphs[variant]
         }
         self.encoder = self.graphs["encoder"]
-        self.is_on_cpu = _provider_name(provider) == CPU_PROVIDER
 
     def run_encoder(
         self,

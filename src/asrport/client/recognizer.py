@@ -12,7 +12,7 @@ from typing import Literal, TypedDict, Unpack, overload
 
 from asrport.client.audio import Audio, decoded_blocks, mono_blocks, naming_errors, rereadable
 from asrport.client.features import FrontEnd
-from asrport.client.graphs import CPU_PROVIDER, Engine
+from asrport.client.graphs import CPU_PROVIDER, Engine, provider_name
 from asrport.client.hearing import Listener
 from asrport.client.manifest import choose_variant, read_interface, warn_if_failed
 from asrport.client.seams import spliced
@@ -55,7 +55,11 @@ class _Job:
 
 
 class BundleRecognizer:
-    """Transcribes with a bundle on disk. The default variant is the one that suits the provider."""
+    """Transcribes with a bundle on disk. The default variant is the one that suits the provider.
+
+    Without `preload`, the graphs are loaded once the first audio's length is known, in the way that
+    suits it. That is faster for a program that transcribes once and ends.
+    """
 
     def __init__(
         self,
@@ -63,6 +67,8 @@ class BundleRecognizer:
         variant: str | None = None,
         provider: str = CPU_PROVIDER,
         threads: int | None = None,
+        *,
+        preload: bool = True,
     ) -> None:
         self.interface = interface = read_interface(folder)
         self.variant = choose_variant(interface, variant, provider)
@@ -76,9 +82,12 @@ class BundleRecognizer:
             self.speller = Speller(folder, interface, shows_unknown=True)
         except (OSError, ValueError, EOFError, LookupError) as error:
             raise BundleError(f"{folder} is damaged ({error}). Run `asrport verify`.") from None
-        self._sessions = Sessions(
-            partial(Engine, folder, interface, self.variant, provider), threads
-        )
+        # A streaming encoder carries its state from each chunk to the next.
+        can_share = provider_name(provider) == CPU_PROVIDER and not interface.streaming
+        load = partial(Engine, folder, interface, self.variant, provider)
+        self._sessions = Sessions(load, threads, can_share)
+        if preload:
+            self._sessions.engine(side_by_side=False)
 
     @property
     def engine(self) -> Engine:

@@ -17,7 +17,7 @@ def main() -> None:
     parser.add_argument("--language", help="the spoken language, such as de")
     arguments = parser.parse_args()
     try:
-        recognizer = BundleRecognizer(arguments.bundle, arguments.variant)
+        recognizer = BundleRecognizer(arguments.bundle, arguments.variant, preload=False)
         for path in arguments.audio:
             text = recognizer.transcribe(path, language=arguments.language).text
             sys.stdout.buffer.write(f"{text}\n".encode())

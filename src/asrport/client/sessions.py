@@ -21,17 +21,15 @@ SECONDS_FOR_LOADING, MAX_SECONDS = 100, 900
 
 
 class Sessions:
-    """Keeps one engine, which `load` makes for a number of threads."""
+    """Keeps one engine, which `load` makes for a number of threads when it is first needed."""
 
-    def __init__(self, load: Callable[[int | None], Engine], threads: int | None) -> None:
+    def __init__(
+        self, load: Callable[[int | None], Engine], threads: int | None, can_share: bool
+    ) -> None:
         self._load, self._threads, self._lock = load, threads, threading.Lock()
-        started = time.perf_counter()
-        engine = load(threads)
-        self._load_seconds = time.perf_counter() - started
         # By whether it is for pieces side by side.
-        self._loaded = {False: engine}
-        # A streaming encoder carries its state from each chunk to the next.
-        can_share = engine.is_on_cpu and not engine.interface.streaming
+        self._loaded: dict[bool, Engine] = {}
+        self._load_seconds = 0.0
         cores = threads or os.process_cpu_count() or 1
         self.cores = min(cores, MAX_SIDE_BY_SIDE) if can_share else 1
 
@@ -39,13 +37,15 @@ class Sessions:
         """How much audio there must be for that to be the faster way."""
         if self.cores == 1:
             return math.inf
-        loading = 0 if True in self._loaded else SECONDS_FOR_LOADING * self._load_seconds
-        return min(SECONDS_FOR_EACH_CORE * self.cores + loading, MAX_SECONDS)
+        reloading = SECONDS_FOR_LOADING * self._load_seconds if False in self._loaded else 0
+        return min(SECONDS_FOR_EACH_CORE * self.cores + reloading, MAX_SECONDS)
 
     def engine(self, side_by_side: bool) -> Engine:
         """The engine for that way. The other is let go first, so that memory holds only one."""
         with self._lock:
             if side_by_side not in self._loaded:
                 self._loaded.clear()
+                started = time.perf_counter()
                 self._loaded[side_by_side] = self._load(1 if side_by_side else self._threads)
+                self._load_seconds = time.perf_counter() - started
             return self._loaded[side_by_side]

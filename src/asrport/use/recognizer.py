@@ -16,7 +16,8 @@ class Recognizer(BundleRecognizer):
         variant: str | None = None,
         provider: str = CPU_PROVIDER,
         threads: int | None = None,
+        *,
+        preload: bool = True,
     ) -> None:
-        super().__init__(
-            find_bundle(bundle, variant, provider=provider), variant, provider, threads
-        )
+        folder = find_bundle(bundle, variant, provider=provider)
+        super().__init__(folder, variant, provider, threads, preload=preload)
