@@ -11,7 +11,7 @@ import torch
 from nemo.collections.asr.models import ASRModel
 from support import models
 from support.nemo_models import FA32M, STREAMING, build_nemo, repacked, save_nemo
-from support.running import cli, python, run_graph, signature
+from support.running import HEAVY, cli, python, run_graph, signature
 
 import asrport
 from asrport.artifacts.assembling import recipe_toml
@@ -283,3 +283,10 @@ def test_inspect_and_wrong_choices(streaming_nemo, source):
         asrport.inspect_source(streaming_nemo, context=(56, 13))
     with pytest.raises(OptionError, match="only a transducer head"):
         asrport.inspect_source(source("tdt"), head="ctc")
+
+
+def test_inspecting_an_archive_loads_no_heavy_library(nemo_source):
+    code = "import asrport, sys; print(asrport.inspect_source(sys.argv[1]).heads, *sys.modules)"
+    heads, *modules = python("-c", code, nemo_source("tdt")).stdout.split()
+    assert heads == "('transducer',)"
+    assert not set(HEAVY.split(",")) & set(modules)

@@ -6,14 +6,11 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-import torch
-from safetensors.torch import save_file
-
 from asrport.contract.recipe import Recipe, SourceRef
 from asrport.errors import SourceError
 from asrport.loaders.checkpoint import Checkpoint, Request, SourceFormat
-from asrport.loaders.pretrained.reader import PROCESSOR_FILES, Pretrained
-from asrport.loaders.pretrained.weights import WEIGHTS
+from asrport.loaders.pretrained.families import PROCESSOR_FILES, WEIGHTS
+from asrport.loaders.pretrained.folder import Pretrained
 from asrport.loaders.source import Source, open_repo, open_source
 from asrport.support.cache import Cache
 
@@ -53,6 +50,9 @@ def _unpacked(source: Source, processor: Source, cache: Cache) -> Path:
     borrowed = [processor.use(name) for name in PROCESSOR_FILES if name in processor.names]
 
     def unpack(folder: Path) -> None:
+        import torch
+        from safetensors.torch import save_file
+
         try:
             state, config = runpy.run_path(str(loader))["load_state_dict"](str(packed))
             # Copied one by one, since safetensors refuses tensors that share their storage.

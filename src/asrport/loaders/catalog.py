@@ -1,4 +1,7 @@
-"""The source formats, and opening a source in whichever one it has."""
+"""The source formats, and opening a source in whichever one it has.
+
+A format imports torch or transformers only where it uses them, so that `inspect` answers at once.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +12,7 @@ from asrport.errors import SourceError
 from asrport.loaders.bark import Bark
 from asrport.loaders.checkpoint import Checkpoint, Request, SourceFormat
 from asrport.loaders.nemo.reader import Nemo
-from asrport.loaders.pretrained.reader import Pretrained
+from asrport.loaders.pretrained.folder import Pretrained
 from asrport.loaders.source import Source
 from asrport.support.cache import Cache
 

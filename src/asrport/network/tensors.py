@@ -3,13 +3,14 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-
-import torch
-from torch import Tensor
+from typing import TYPE_CHECKING
 
 from asrport.contract.model import EncoderSpec, ModelSpec
 from asrport.contract.weights import Shapes, affine_shapes
 from asrport.errors import SourceError
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 # Parameters of the modules that are written for export, by name.
 type Folded = dict[str, Tensor]
@@ -28,7 +29,7 @@ class CheckpointTensors:
     def read(self, name: str) -> Tensor:
         """One tensor in float32, which must be finite."""
         tensor = self.fetch(name).detach().float()
-        if not torch.isfinite(tensor.sum()):
+        if not tensor.sum().isfinite():
             raise SourceError(f"The checkpoint's tensor {name} holds NaN or infinity.")
         return tensor
 
@@ -122,7 +123,7 @@ class Reader:
         """A layer's weight and bias; the bias is zero in a model built without."""
         weight = self(f"{name}.weight")
         has_bias = f"{self.prefix}{name}.bias" in self.source.shapes
-        return weight, self(f"{name}.bias") if has_bias else torch.zeros(len(weight))
+        return weight, self(f"{name}.bias") if has_bias else weight.new_zeros(len(weight))
 
     def copy(self, name: str, target: str) -> Folded:
         """A layer's weight and bias as they are, under the name `target`."""

@@ -12,6 +12,7 @@ from asrport.layouts.layout import Target
 from asrport.recipes.resolve import RecipeOptions, resolve_recipe
 from asrport.recipes.working import opened_source
 from asrport.support.cache import open_cache
+from asrport.support.garbage import collecting_rarely
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ def inspect_source(
     """Reads a source's settings. Weights are fetched only where they share a file with those."""
     recipe = resolve_recipe(model, **options)
     with (
+        collecting_rarely(),
         open_cache() as cache,
         opened_source(recipe, cache, trust_remote_code, hashes_early=False) as opened,
     ):

@@ -9,14 +9,16 @@ import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
-import torch
 import yaml
 
 from asrport.errors import SourceError
 from asrport.loaders.nemo.package import Package
 from asrport.loaders.source import Source
+
+if TYPE_CHECKING:
+    import torch
 
 CONFIG, WEIGHTS = "model_config.yaml", "model_weights.ckpt"
 MAX_MEMBERS = 1_000
@@ -118,6 +120,8 @@ class Archive(Package):
 
 
 def _plain_tensors(file: Path | IO[bytes], device: str, mmap: bool) -> dict[str, torch.Tensor]:
+    import torch
+
     try:
         state = torch.load(file, device, weights_only=True, mmap=mmap)
     except pickle.UnpicklingError, RuntimeError, EOFError, IndexError, KeyError:

@@ -10,14 +10,15 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
-
-import torch
+from typing import TYPE_CHECKING, Any
 
 from asrport.errors import SourceError
 from asrport.loaders.nemo.archive import Archive
 from asrport.loaders.nemo.package import Package
 from asrport.loaders.source import Source, open_source
+
+if TYPE_CHECKING:
+    import torch
 
 SUFFIX = ".ckpt"
 
@@ -45,6 +46,8 @@ def _plain(node: Any) -> Any:
 
 
 def _load(path: Path, label: str) -> dict[str, Any]:
+    import torch
+
     try:
         named = torch.serialization.get_unsafe_globals_in_checkpoint(path)
         stand_ins: list[Any] = [
@@ -110,4 +113,6 @@ class LightningCheckpoint(Package):
         return self.weights(Path()).keys()
 
     def weights(self, scratch: Path) -> dict[str, torch.Tensor]:
+        import torch
+
         return {name: t for name, t in (self.state or {}).items() if torch.is_tensor(t)}

@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any
-
-import torch
+from typing import TYPE_CHECKING, Any
 
 from asrport.errors import SourceError
+
+if TYPE_CHECKING:
+    import torch
 
 MAX_CONFIG_NODES = 500_000
 # Sections that only training reads. NeMo is not handed them.

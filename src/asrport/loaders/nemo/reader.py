@@ -3,9 +3,8 @@
 import tempfile
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
 from sentencepiece import SentencePieceProcessor
 
 from asrport.contract.model import ModelSpec, Vocabulary
@@ -32,9 +31,11 @@ from asrport.loaders.nemo.config import Section
 from asrport.loaders.nemo.lightning import LightningCheckpoint
 from asrport.loaders.nemo.multitask import multitask_spec, padded_vocabulary
 from asrport.loaders.nemo.package import Package
-from asrport.loaders.nemo.reference import MultiTaskReference, NemoReference
 from asrport.loaders.source import Source
 from asrport.network.tensors import CheckpointTensors, renamed
+
+if TYPE_CHECKING:
+    import torch
 
 _WINDOW, _MEL_FILTERS = "preprocessor.featurizer.window", "preprocessor.featurizer.fb"
 _RENAMES = {
@@ -132,9 +133,8 @@ def _read(package: Package, request: Request) -> Checkpoint:
     head = choose_head(heads, recipe.head)
     models = [] if problems else [package.tokenizer(section.values) for section in tokenizers]
     vocabulary = _vocabulary(config, models)
-    reference: type[NemoReference | MultiTaskReference] = NemoReference
     if head == AttentionHead.option:
-        vocabulary, reference = padded_vocabulary(vocabulary), MultiTaskReference
+        vocabulary = padded_vocabulary(vocabulary)
         head_spec = multitask_spec(config, vocabulary.pieces, models, encoder.width, problems)
     else:
         head_spec = _HEAD_SPECS[head](config, len(vocabulary.pieces) - 1, problems)
@@ -146,6 +146,9 @@ def _read(package: Package, request: Request) -> Checkpoint:
     encoder = replace(encoder, context=(left, right), buffered_chunk=sum(chunk))
 
     def load() -> Loaded:
+        from asrport.loaders.nemo.reference import MultiTaskReference, NemoReference
+
+        reference = MultiTaskReference if head == AttentionHead.option else NemoReference
         folder = Path(tempfile.mkdtemp(dir=request.cache.scratch))
         state = package.weights(folder)
         tables = {

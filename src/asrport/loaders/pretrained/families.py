@@ -1,10 +1,17 @@
-"""The model types of transformers that can be exported, and its classes for each."""
+"""The model types of transformers that can be exported, its classes for each, and its files."""
 
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import transformers
+WEIGHTS, WEIGHT_INDEX = "model.safetensors", "model.safetensors.index.json"
+PROCESSOR_FILES = (
+    "generation_config.json",
+    "preprocessor_config.json",
+    "processor_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+)
 
 
 @dataclass(frozen=True)
@@ -20,6 +27,8 @@ class Family:
 
     def open_processor(self, folder: Path) -> Any:
         """Its processor, if that holds settings."""
+        import transformers
+
         if self.processor_class is None:
             return None
         kind = getattr(transformers, self.processor_class)

@@ -1,7 +1,6 @@
 """Reads transformers' Parakeet, Nemotron, Canary and Cohere folders."""
 
 import json
-import re
 from typing import Any
 
 import torch
@@ -11,13 +10,11 @@ from tokenizers import Tokenizer
 from asrport.contract.model import EncoderSpec, FeatureSpec, HeadSpec, ModelSpec, Vocabulary
 from asrport.contract.recipe import Recipe
 from asrport.errors import SourceError
-from asrport.heads.catalog import HEADS, head_for
+from asrport.heads.catalog import head_for
 from asrport.loaders.checkpoint import (
     Checkpoint,
     Context,
     Loaded,
-    Request,
-    SourceFormat,
     choose_context,
     choose_head,
     prompt_spec,
@@ -25,21 +22,13 @@ from asrport.loaders.checkpoint import (
     special_ids,
     with_endings,
 )
-from asrport.loaders.pretrained.families import FAMILIES
+from asrport.loaders.pretrained.families import FAMILIES, PROCESSOR_FILES
 from asrport.loaders.pretrained.reference import PretrainedReference, TextReference
 from asrport.loaders.pretrained.text_decoder import text_head_spec
-from asrport.loaders.pretrained.weights import WEIGHTS, open_tensors
+from asrport.loaders.pretrained.weights import open_tensors
 from asrport.loaders.source import Source
 
 CHAT_TEMPLATE = "chat_template.jinja"
-_MODEL_TYPE = re.compile(r'"model_type"\s*:\s*"(\w+)"')
-PROCESSOR_FILES = (
-    "generation_config.json",
-    "preprocessor_config.json",
-    "processor_config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-)
 _ENCODER_SETTINGS = {
     "hidden_act": ("silu", "swish"),
     "subsampler_hidden_act": ("relu",),
@@ -136,7 +125,8 @@ def _trained_contexts(config: Any, processor: Any) -> tuple[Context, ...]:
     )
 
 
-def _read(source: Source, recipe: Recipe) -> Checkpoint:
+def read_folder(source: Source, recipe: Recipe) -> Checkpoint:
+    """The settings, as transformers itself reads them."""
     settings = source.read_json("config.json")
     if (model_type := settings.get("model_type")) not in FAMILIES:
         refuse([f"model_type is {model_type!r}; supported: {', '.join(FAMILIES)}"])
@@ -193,27 +183,3 @@ def _read(source: Source, recipe: Recipe) -> Checkpoint:
         )
 
     return Checkpoint("transformers", spec, vocabulary, heads, contexts, load, configs)
-
-
-class Pretrained(SourceFormat):
-    """A folder or repository that transformers wrote."""
-
-    expects = f"config.json with {WEIGHTS}"
-
-    def recognizes(self, source: Source, recipe: Recipe) -> bool:
-        has_weights = any(name.startswith(WEIGHTS) for name in source.names)
-        wants_archive = str(recipe.source.file).lower().endswith(".nemo")
-        if "config.json" not in source.names or not has_weights or wants_archive:
-            return False
-        if not any(name.lower().endswith(".nemo") for name in source.names):
-            return True
-        # Where there is a `.nemo` too, that serves the heads and contexts that these files cannot.
-        config = source.locate("config.json").read_text("utf-8", errors="replace")
-        return any(
-            recipe.head in (None, HEADS[family.head_kind].option)
-            and (family.streams or recipe.context is None)
-            for family in filter(None, map(FAMILIES.get, _MODEL_TYPE.findall(config)))
-        )
-
-    def read(self, source: Source, request: Request) -> Checkpoint:
-        return _read(source, request.recipe)

@@ -9,11 +9,11 @@ from safetensors import SafetensorError, safe_open
 from asrport.contract.model import HeadSpec
 from asrport.errors import SourceError
 from asrport.heads.attention import CLASSIFIER, DECODER_LAYERS, EMBEDDING, FINAL_NORM
+from asrport.loaders.pretrained.families import WEIGHT_INDEX, WEIGHTS
 from asrport.loaders.pretrained.text_decoder import position_table
 from asrport.loaders.source import Source
 from asrport.network.tensors import CheckpointTensors, renamed
 
-WEIGHTS, WEIGHT_INDEX = "model.safetensors", "model.safetensors.index.json"
 # What transformers does not compute with.
 _SET_ASIDE = re.compile(r"num_batches_tracked$|preprocessor\.featurizer\.")
 _POSITIONS = f"{EMBEDDING}.position_embedding.pos_enc"
