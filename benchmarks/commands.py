@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 from support.hub import Hub
@@ -41,7 +42,19 @@ STEPS = {
 }
 
 
-def measure(arguments, folder, environment):
+@dataclass
+class Cost:
+    """A child's peak memory is never less than its parent's, so only a small parent can use it."""
+
+    seconds: float
+    peak_mb: float
+
+    def __str__(self):
+        return f"{self.seconds:7.2f} s {self.peak_mb:6.0f} MB"
+
+
+def measure(arguments, folder, environment=None):
+    """The time and peak memory of a Python process, which runs in `folder`."""
     started = time.perf_counter()
     with (folder / "log").open("ab") as log:
         child = subprocess.Popen(
@@ -49,13 +62,13 @@ def measure(arguments, folder, environment):
         )
         _, status, usage = os.wait4(child.pid, 0)
     assert status == 0, (folder / "log").read_text()[-2000:]
-    return f"{time.perf_counter() - started:7.2f} s {usage.ru_maxrss / 1e3:6.0f} MB"
+    return Cost(round(time.perf_counter() - started, 2), usage.ru_maxrss / 1e3)
 
 
 def main(source, clips, recording, folder):
     paths = {"source": source, "clips": clips, "recording": recording}
     quoted = {name: repr(str(Path(path).absolute())) for name, path in paths.items()}
-    # Children are started from a small process: their peak memory counts their parent's.
+    # The mock makes this process grow, so children are started from another.
     launcher = multiprocessing.get_context("spawn").Pool(1)
     for side, label in enumerate(("command", "function")):
         with tempfile.TemporaryDirectory(dir=folder) as scratch, Hub(Path(scratch, "hub")) as hub:

@@ -5,7 +5,6 @@ PYTHONPATH=tests python benchmarks/fa32m.py FOLDER
 
 import os
 import statistics
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -13,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import torch
+from commands import measure
 from nemo.collections.asr.models import ASRModel
 from support.nemo_models import FA32M, build_nemo, save_nemo
 
@@ -35,12 +35,6 @@ def export_stock(archive, path):
     core = StockCore(ASRModel.restore_from(archive)).eval()
     example = (torch.zeros(1, 80, 2005), torch.tensor([2005]))
     torch.onnx.export(core, example, path, opset_version=18, dynamo=True, verbose=False)
-
-
-def process_seconds(*arguments, **options):
-    started = time.perf_counter()
-    subprocess.run([sys.executable, *arguments], check=True, capture_output=True, **options)
-    return round(time.perf_counter() - started, 1)
 
 
 def race(label, paths, valid_frames, window_frames, sizes=(80, 16, 256)):
@@ -80,8 +74,8 @@ def main(folder):
     archive, stock = save_nemo(model, folder / "model.nemo"), folder / "stock.onnx"
     cold = os.environ | {"XDG_CACHE_HOME": str(folder / "cache")}
     command = ("-m", "asrport", "export", "fa32m", "--source", archive, "--no-validate")
-    print("stock build, s:", process_seconds(__file__, archive, stock))
-    print("our build, s:", process_seconds(*command, "--out", folder / "timed", env=cold))
+    print("stock build, s:", measure([__file__, archive, stock], folder).seconds)
+    print("our build, s:", measure([*command, "--out", folder / "timed"], folder, cold).seconds)
 
     def ours(name, **options):
         made = asrport.export_model(
@@ -102,4 +96,4 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    export_stock(*sys.argv[1:]) if sys.argv[2:] else main(Path(sys.argv[1]))
+    export_stock(*sys.argv[1:]) if sys.argv[2:] else main(Path(sys.argv[1]).absolute())

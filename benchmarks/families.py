@@ -16,7 +16,8 @@ import numpy as np
 import onnx_asr
 import stock
 import torch
-from fa32m import process_seconds, race
+from commands import measure
+from fa32m import race
 from nemo.collections.asr.models import ASRModel
 from support import nemo_models
 
@@ -34,7 +35,8 @@ TOKENS_PER_SECOND, PROMPT_TOKENS = 5, 10
 def ours(archive, out, *options):
     if not out.exists():
         command = ("-m", "asrport", "export", archive, "--variants", "q8", "--no-validate")
-        print(f"{out.name}: built in {process_seconds(*command, '--out', out, *options)} s")
+        cost = measure([*command, "--out", out, *options], out.parent)
+        print(f"{out.name}: built in {cost.seconds} s")
     return out
 
 
@@ -162,4 +164,4 @@ def canary(folder):
 
 
 if __name__ == "__main__":
-    {"nemotron": nemotron, "canary": canary}[sys.argv[1]](Path(sys.argv[2]))
+    {"nemotron": nemotron, "canary": canary}[sys.argv[1]](Path(sys.argv[2]).absolute())
