@@ -18,6 +18,7 @@ from asrport.client.manifest import read_interface
 from asrport.contract.model import Task
 from asrport.errors import GateError, OptionError, SourceError
 from asrport.loaders import prompts
+from asrport.loaders.pretrained import text_decoder
 from asrport.speech.clips import Clip
 from asrport.validate.observations import clip_pieces
 
@@ -95,6 +96,23 @@ def test_validation_notices_a_wrong_prompt_that_no_clip_uses(canary, export, tmp
     monkeypatch.setattr("asrport.loaders.pretrained.text_decoder.prompt_settings", swapped)
     with pytest.raises(GateError, match="prompts for fr"):
         export(canary, tmp_path / "out", variants="fp32")
+
+
+def test_validation_notices_a_prompt_that_lacks_the_start_token(
+    canary, export, tmp_path, monkeypatch
+):
+    """The loader works out what `generate()` adds. The reference must see it for itself."""
+    folder = shutil.copytree(canary, tmp_path / "canary")
+    settings = json.loads((folder / "generation_config.json").read_bytes())
+    (folder / "generation_config.json").write_text(
+        json.dumps(settings | {"decoder_start_token_id": 4})
+    )
+    text = asrport.inspect_source(folder).spec.head.text_decoder
+    assert text.opening_ids[:2] == (4, attention_models.SPACE)
+    maker = text_decoder.prompt_maker
+    monkeypatch.setattr(text_decoder, "prompt_maker", lambda processor, _: maker(processor, {}))
+    with pytest.raises(GateError, match="prompts for en"):
+        export(folder, tmp_path / "out", variants="fp32")
 
 
 def test_onnx_asr_runs_a_batch(exported):

@@ -58,7 +58,7 @@ class BundleRecognizer:
     """Transcribes with a bundle on disk. The default variant is the one that suits the provider.
 
     Without `preload`, the graphs are loaded once the first audio's length is known, in the way that
-    suits it. That is faster for a program that transcribes once and ends.
+    suits it, so a program that transcribes once and ends never loads them twice.
     """
 
     def __init__(

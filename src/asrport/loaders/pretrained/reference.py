@@ -10,6 +10,7 @@ import numpy as np
 import torch
 import transformers
 from tokenizers import Tokenizer
+from torch import Tensor
 
 from asrport.contract.recipe import Recipe
 from asrport.contract.source import EXTRA_TOKENS, Observation, SourceFacts
@@ -23,7 +24,7 @@ from asrport.loaders.observing import (
     untimed_steps,
 )
 from asrport.loaders.pretrained.families import FAMILIES
-from asrport.loaders.pretrained.text_decoder import processor_prompt, prompt_maker
+from asrport.loaders.pretrained.text_decoder import processor_prompt
 from asrport.loaders.prompts import language_prompts
 
 
@@ -135,9 +136,30 @@ class TextReference(_PretrainedModel):
         super().__init__(folder)
         # Cohere's extractor adds faint noise, which says nothing of the audio.
         self.extractor.dither = 0
-        generation = self.model.generation_config
-        self.end_id = int(np.ravel(generation.eos_token_id)[0])
-        self.make_prompt = prompt_maker(self.processor, generation.to_dict())
+        self.end_id = int(np.ravel(self.model.generation_config.eos_token_id)[0])
+        self._openings: dict[int, list[int]] = {}
+
+    def _prompt(self, language: str, punctuation: bool) -> list[int]:
+        """The processor's prompt, after whatever `generate()` is seen to put before it."""
+        first, *rest = processor_prompt(self.processor, language, punctuation)
+        if first not in self._openings:
+            silence = torch.zeros(1, 16, self.extractor.feature_size)
+            sequence = self._generate(silence, torch.ones(1, 16, dtype=torch.bool), [first], 1)
+            self._openings[first] = sequence[:-1]
+        return [*self._openings[first], *rest]
+
+    def _generate(self, features: Tensor, mask: Tensor, prompt: list[int], most: int) -> list[int]:
+        """The whole prompt, and at most that many more tokens."""
+        with warnings.catch_warnings(action="ignore"):
+            sequences = self.model.generate(
+                input_features=features,
+                attention_mask=mask,
+                decoder_input_ids=torch.tensor([prompt]),
+                max_new_tokens=most,
+                do_sample=False,
+                num_beams=1,
+            )
+        return list(sequences[0].tolist())
 
     def facts(self) -> SourceFacts:
         return SourceFacts(
@@ -147,7 +169,7 @@ class TextReference(_PretrainedModel):
             durations=[],
             max_symbols=None,
             spellings=[self._text([token]) for token in range(self.model.config.vocab_size)],
-            prompts=language_prompts(self.tokenizer.get_vocab(), self.make_prompt),
+            prompts=language_prompts(self.tokenizer.get_vocab(), self._prompt),
         )
 
     @torch.no_grad()
@@ -156,25 +178,17 @@ class TextReference(_PretrainedModel):
         mask = torch.arange(len(features))[None] < valid_frames
         length = int(model.model.encoder._get_output_attention_mask(mask).sum())
         limit = min(decoder.config.max_position_embeddings, length + EXTRA_TOKENS)
+        prompt = processor_prompt(self.processor, str(language), True)
+        most = limit - len(self._prompt(str(language), True))
         with ExitStack() as stack:
-            stack.enter_context(warnings.catch_warnings(action="ignore"))
             projected = [
                 stack.enter_context(recording(projection))
                 for layer in decoder.layers
                 for projection in (layer.encoder_attn.k_proj, layer.encoder_attn.v_proj)
             ]
             calls = stack.enter_context(recording(model.proj_out))
-            sequence = model.generate(
-                input_features=torch.as_tensor(features)[None],
-                attention_mask=mask,
-                decoder_input_ids=torch.tensor(
-                    [processor_prompt(self.processor, str(language), True)]
-                ),
-                max_new_tokens=limit - len(self.make_prompt(str(language), True)),
-                do_sample=False,
-                num_beams=1,
-            )[0]
-        tokens = sequence[-len(calls) :].tolist()
+            sequence = self._generate(torch.as_tensor(features)[None], mask, prompt, most)
+        tokens = sequence[-len(calls) :]
         emitted = [token for token in tokens if token != self.end_id]
         encoded = torch.cat([outputs[0][0, :length] for outputs in projected], 1)
         scores, steps = torch.stack([call[0, -1] for call in calls]), untimed_steps(tokens, emitted)
