@@ -123,6 +123,27 @@ def test_five_level_weights_are_kept_in_under_three_bits(source, export, tmp_pat
     assert manifest.validation.variants["compact"].snr_db > 33
 
 
+def test_barks_recipe_has_the_small_decoder_in_compact_alone(source, export, tmp_path):
+    options = {"source": source("tdt"), "validate": False}
+    # As the first release's recipe said it.
+    export("bark", tmp_path / "out", variants="q8", decoder="fp32", **options)
+    variants = export("bark", tmp_path / "out", variants="compact", **options).manifest.variants
+    assert {name: v.decoder for name, v in variants.items()} == {"q8": "fp32", "compact": "q8"}
+    with pytest.raises(OptionError, match="another decoder"):
+        export("bark", tmp_path / "out", variants="q4", decoder="fp32", **options)
+    with pytest.raises(OptionError, match="Unknown variant 'q9'"):
+        resolve_recipe(Recipe(name="a", source={"location": "a/b"}, decoder={"q9": "fp32"}))
+
+
+def test_five_level_weights_are_not_built_again_with_more_bits(source, export, tmp_path):
+    bark = models.save_bark(tmp_path / "bark", source("tdt"))
+    gates = {"min_snr_db": {"compact": 90}}
+    recipe = Recipe(name="strict", source={"location": str(bark)}, gates=gates)
+    with pytest.raises(GateError, match="compact: its SNR"):
+        export(recipe, tmp_path / "out", variants="compact", trust_remote_code=True)
+    assert read_manifest(tmp_path / "out.failed").settings.bits is None
+
+
 def test_it_grows_to_keep_its_gates_unless_its_size_was_chosen(source, bundle, export, tmp_path):
     usual = read_manifest(bundle("ctc")).validation.variants["compact"].snr_db
     gates = {"min_snr_db": {"compact": usual + 1}}

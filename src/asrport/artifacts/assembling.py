@@ -32,10 +32,8 @@ class Assembly:
 
     def __init__(self, folder: Path, target: Target, layout: Layout, kept: Kept) -> None:
         self.folder, self.target, self.layout, self.kept = folder, target, layout, kept
-        self._variants: dict[str, VariantRecord] = {}
+        self._variants = dict(kept.variants)
         self._hashing: dict[str, Future[str]] = {}
-        for name, record in kept.variants.items():
-            self.add(name, record)
 
     def add(self, name: str, record: VariantRecord) -> None:
         """Notes a variant whose files are written. They are hashed while the next is made."""
@@ -67,6 +65,10 @@ class Assembly:
     ) -> Manifest:
         """Writes all that does not depend on validation. Returns the manifest so far."""
         recipe, interface = self.target.recipe, self._interface()
+        graph_files = [*self.kept.files] + [
+            FileRecord(path=path, bytes=(self.folder / path).stat().st_size, sha256=job.result())
+            for path, job in self._hashing.items()
+        ]
         manifest = Manifest(
             status="unvalidated",
             source=source,
@@ -76,15 +78,10 @@ class Assembly:
             interface=interface,
             variants={name: self._variants[name] for name in recipe.variants},
             validation=None,
-            files=[
-                FileRecord(
-                    path=path, bytes=(self.folder / path).stat().st_size, sha256=job.result()
-                )
-                for path, job in self._hashing.items()
-            ],
+            files=graph_files,
         )
         data_files = {
-            graph.path: sum(path.startswith(graph.path) for path in self._hashing) - 1
+            graph.path: sum(file.path.startswith(graph.path) for file in graph_files) - 1
             for graphs in interface.graphs.values()
             for graph in graphs
         }

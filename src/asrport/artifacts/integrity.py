@@ -1,7 +1,7 @@
 """Checks a bundle's files against its manifest."""
 
 import glob
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from asrport.contract.manifest import FileRecord, Manifest
@@ -33,7 +33,7 @@ def _visible_fault(folder: Path, record: FileRecord) -> str | None:
     return f"{'truncated' if size < record.bytes else 'changed'}: {size} bytes, not {record.bytes}"
 
 
-def file_faults(folder: Path, records: list[FileRecord]) -> dict[str, str]:
+def file_faults(folder: Path, records: Sequence[FileRecord]) -> dict[str, str]:
     """What is wrong with each bad file, by its path."""
     faults = {record.path: _visible_fault(folder, record) for record in records}
     present = [record for record in records if not faults[record.path]]

@@ -25,13 +25,15 @@ class FileRecord(Record):
 class Quantization(Record):
     """How a variant's encoder is quantized.
 
-    `share` is the part of its weights that is quantized, and `bits` is their mean size.
+    `dropped` is the part of the source's weights that is left out with dead neurons. `share` is
+    the part of the rest that is quantized, and `bits` is their mean size.
     """
 
     bits: int | float
     share: float
     block_size: int | None
     accuracy_level: int | None
+    dropped: float = 0.0
 
 
 class VariantRecord(Record):

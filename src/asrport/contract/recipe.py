@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 MAX_FIXED_FRAMES = 60_000
 # A rate such as 0.025. Someone who writes 3 for 3 % must not get a gate that cannot fail.
 type Fraction = Annotated[float, Field(ge=0, lt=1)]
+type DecoderPrecision = Literal["fp32", "q8"]
 type Decibels = Annotated[float, Field(ge=0, le=200)]
 
 
@@ -69,7 +70,7 @@ class Recipe(Settings):
 
     variants: Annotated[tuple[str, ...], Field(min_length=1)] = ("fp32", "q8")
     all_variants: tuple[str, ...] | None = None
-    decoder: Literal["fp32", "q8"] | None = None
+    decoder: DecoderPrecision | dict[str, DecoderPrecision] | None = None
     bits: Annotated[float, Field(ge=2.7, le=8)] | None = None
 
     layout: str = "native"
@@ -84,6 +85,11 @@ class Recipe(Settings):
     clips: str | None = None
     language: str | None = None
     gates: Gates = Gates()
+
+    def decoder_in(self, variant: str) -> DecoderPrecision:
+        """The decoder of a quantized variant: `decoder` is one for all, or a table by variant."""
+        chosen = self.decoder.get(variant) if isinstance(self.decoder, dict) else self.decoder
+        return chosen or "q8"
 
 
 # Where pydantic's own message speaks of Python's types.

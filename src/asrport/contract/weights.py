@@ -44,12 +44,16 @@ class Moments:
 
 @dataclass
 class Measured:
-    """A part's weights, its moments by projection, and its largest magnitudes by scope."""
+    """A part's weights, its moments by projection, and its largest magnitudes by scope.
+
+    `neurons` has, by feed-forward block, the moments of what goes into its activation.
+    """
 
     part: str
     weights: Tensors
     moments: dict[str, Moments] = field(default_factory=dict)
     peaks: dict[str, float] = field(default_factory=dict)
+    neurons: dict[str, Moments] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,8 @@ class Sensitivity:
 
     harms: Array
     inputs: int
+    # How many more weights the product had in the source, in dead neurons.
+    dropped: int = 0
 
 
 @dataclass(frozen=True)

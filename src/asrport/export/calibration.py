@@ -21,6 +21,8 @@ from asrport.support.progress import Progress
 
 # Means and ranges settle on little speech. Covariances of 4096 channels need all they can get.
 RANGE_SECONDS, COVARIANCE_SECONDS = 80, 900
+# With less, a neuron's spread says too little about whether other speech would wake it.
+MIN_NEURON_SECONDS = 60
 _CORRELATIONS = "/correlations"
 
 
@@ -88,23 +90,33 @@ class Calibration:
         return calibration_batches(features, seconds * spec.sample_rate // spec.hop_samples)
 
     def _measured(self, covariance: bool) -> Path:
-        """A folder with the peaks, and a file of moments for each part."""
+        """A folder with the peaks, and files of moments for the neurons and for each part."""
         seconds = COVARIANCE_SECONDS if covariance else RANGE_SECONDS
         label = "Measuring covariances" if covariance else "Calibrating"
 
         def build(folder: Path) -> None:
-            peaks: dict[str, float] = {}
+            peaks, neurons = dict[str, float](), dict[str, Moments]()
             parts = measure(self.weights, self.batches(seconds), covariance)
             for measured in self.progress.track(parts, label, len(self.weights.parts) + 1):
                 peaks |= measured.peaks
+                neurons |= measured.neurons
                 _save_moments(measured.moments, folder / f"{measured.part}.moments")
             (folder / "peaks.json").write_text(json.dumps(peaks), "utf-8")
+            _save_moments(neurons, folder / "neurons")
 
         return self.cache.folder("calibration", [self.key, covariance], build)
 
     def peaks(self) -> dict[str, float]:
         """The largest magnitude in each scope."""
         return dict(json.loads((self._measured(covariance=False) / "peaks.json").read_bytes()))
+
+    def neurons(self) -> dict[str, Moments]:
+        """Of what goes into each feed-forward block's activation; none from too little speech."""
+        frames = sum(batch.shape[0] * batch.shape[1] for batch in self.batches(RANGE_SECONDS))
+        spec = self.front_end.spec
+        if frames * spec.hop_samples < MIN_NEURON_SECONDS * spec.sample_rate:
+            return {}
+        return _load_moments(self._measured(covariance=False) / "neurons")
 
     def sensitivities(self, probe: Probe) -> dict[str, Sensitivity]:
         """Of every product in the layers."""

@@ -22,6 +22,7 @@ from asrport.variants.bind import bind
 from asrport.variants.catalog import VARIANTS
 from asrport.variants.formats.format import StoredWeights
 from asrport.variants.lower import lower
+from asrport.variants.pruning import narrow_skeleton
 from asrport.variants.quantizers.allotting import ARITHMETIC_PROBE
 from asrport.variants.quantizers.decoder import quantize_decoder
 
@@ -47,17 +48,23 @@ def derive_variant(name: str, target: Target, calibration: Calibration) -> Deriv
     if variant.quantizer:
         quantizer = variant.quantizer(target.recipe)
         encoder = quantize_encoder(quantizer, calibration, calibration.cache, calibration.progress)
-        if target.head.decoder_ports() and target.recipe.decoder != "fp32":
+        if target.head.decoder_ports() and target.recipe.decoder_in(name) == "q8":
             decoder = quantize_decoder(*calibration.parts(["decoder"]))
     return Derived(name, encoder, decoder, scopes, sensitive)
 
 
-def _quantization(skeleton: ir.Model, stored: StoredWeights) -> Quantization:
-    sizes = {
+def _weight_sizes(skeleton: ir.Model) -> dict[str, int]:
+    return {
         str(value.name).removesuffix(".weight"): math.prod(value.shape.numpy())
         for value in skeleton.graph.inputs
         if is_weight(value) and value.shape
     }
+
+
+def _quantization(skeleton: ir.Model, stored: StoredWeights) -> Quantization:
+    in_source = sum(_weight_sizes(skeleton).values())
+    narrow_skeleton(skeleton, stored.plain)
+    sizes = _weight_sizes(skeleton)
     quantized = sum(sizes[name] for name in stored.encoded)
     bits = sum(sizes[name] * weight.bits_per_weight for name, weight in stored.encoded.items())
     kernels = Counter(tuple(w.kernel_settings().items()) for w in stored.encoded.values())
@@ -67,6 +74,7 @@ def _quantization(skeleton: ir.Model, stored: StoredWeights) -> Quantization:
         share=round(quantized / sum(sizes.values()), 4),
         block_size=kernel.get("block_size"),
         accuracy_level=kernel.get("accuracy_level"),
+        dropped=round(1 - sum(sizes.values()) / in_source, 4),
     )
 
 

@@ -14,7 +14,7 @@ from asrport.export.folding import FoldedWeights
 from asrport.heads.catalog import head_for
 from asrport.network.attention import sinusoids
 from asrport.network.encoder import Encoder, Layer
-from asrport.network.layers import Projection
+from asrport.network.layers import FeedForward, Projection
 
 WINDOW_FRAMES = 1000
 WINDOWS_PER_BATCH = 8
@@ -104,7 +104,7 @@ def _position_moments(width: int) -> dict[str, Moments]:
 
 @contextmanager
 def _measuring(module: nn.Module, measured: Measured, covariance: bool) -> Iterator[None]:
-    part, sums = measured.part, dict[str, _Sums]()
+    part, sums, neurons = measured.part, dict[str, _Sums](), dict[str, _Sums]()
     load_part(module, part, measured.weights)
 
     def note_peak(name: str, tensor: Tensor) -> None:
@@ -120,14 +120,22 @@ def _measuring(module: nn.Module, measured: Measured, covariance: bool) -> Itera
                 sums[name] = _Sums(inputs[0].float(), covariance and part.startswith("layers."))
             sums[name].add(inputs[0])
 
+    def observe_neurons(name: str, _: nn.Module, __: object, output: Tensor) -> None:
+        if name not in neurons:
+            neurons[name] = _Sums(output.float(), covariance=False)
+        neurons[name].add(output)
+
     for name, weight in module.named_parameters(part):
         note_peak(name, weight)
     with ExitStack() as hooks:
         for name, child in module.named_modules(prefix=part):
             if not any(child.children()):
                 hooks.enter_context(child.register_forward_hook(partial(observe, name)))
+            if isinstance(child, FeedForward) and not covariance:
+                hooks.enter_context(child.up.register_forward_hook(partial(observe_neurons, name)))
         yield
     measured.moments |= {name: total.moments() for name, total in sums.items()}
+    measured.neurons |= {name: total.moments() for name, total in neurons.items()}
 
 
 def measure(weights: FoldedWeights, batches: list[Tensor], covariance: bool) -> Iterator[Measured]:

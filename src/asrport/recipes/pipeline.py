@@ -11,11 +11,11 @@ from asrport.artifacts.staging import failed_path, require_space
 from asrport.client.features import FrontEnd
 from asrport.contract.manifest import Bundle, Manifest
 from asrport.contract.recipe import Recipe
-from asrport.contract.report import Report
 from asrport.export.calibration import Calibration
 from asrport.export.folding import FoldedWeights
 from asrport.export.front_end import save_front_end
 from asrport.export.graphs import GraphWriter, derive_variant
+from asrport.export.quantizing import keeps_its_levels
 from asrport.export.skeletons import trace_skeletons
 from asrport.layouts.catalog import layout_for
 from asrport.layouts.layout import Target
@@ -45,12 +45,14 @@ def _require_space(checkpoint: Checkpoint, recipe: Recipe, folder: Path, scratch
     require_space(scratch, round(cached * checkpoint.parameters))
 
 
-def _short_of_bits(recipe: Recipe, report: Report | None, built: Collection[str]) -> str | None:
-    """The variant to build again, if the one failure is of a variant that more bits can mend."""
-    if report is None or recipe.bits or len(report.all_failures) != 1:
-        return None
-    failed = (name for name in built if report.variants[name].failures)
-    return next((name for name in failed if VARIANTS[name].finer_bits), None)
+def _short_of_bits(manifest: Manifest, built: Collection[str]) -> tuple[str, list[str]] | None:
+    """A variant and its failures, if it alone failed and more bits can mend it."""
+    report = manifest.validation
+    if report and len(report.all_failures) == 1:
+        for name in built:
+            if VARIANTS[name].finer_bits and (failures := report.variants[name].failures):
+                return name, failures
+    return None
 
 
 def export_model(
@@ -93,7 +95,7 @@ def export_model(
             # Trace. The source is being hashed meanwhile.
             skeletons = trace_skeletons(spec, recipe.streaming, cache, progress)
             provenance = source.provenance(checkpoint.format)
-            kept = Kept({}) if replace else keep_variants(stage.target, folder, recipe, provenance)
+            kept = Kept() if replace else keep_variants(stage.target, folder, recipe, provenance)
             new_variants = recipe.variants
             recipe = as_recorded(with_variants(recipe, kept.variants), provenance)
 
@@ -127,15 +129,17 @@ def export_model(
                 return write_results(folder, manifest, outcome)
 
             manifest = build(recipe, new_variants, kept)
-            if failed := _short_of_bits(recipe, manifest.validation, new_variants):
+            short = None if recipe.bits else _short_of_bits(manifest, new_variants)
+            if short and not keeps_its_levels(weights):
                 # The gates stay, and the file grows.
-                bits = VARIANTS[failed].finer_bits
-                progress.note(f"{failed} failed a gate. Building it again with --bits {bits}.")
-                others = dict(manifest.variants)
-                for path in others.pop(failed).files:
+                name, failures = short
+                finer = recipe.model_copy(update={"bits": VARIANTS[name].finer_bits})
+                progress.note(
+                    f"{name}: {'; '.join(failures)}. Building it again with --bits {finer.bits}."
+                )
+                for path in manifest.variants[name].files:
                     (folder / path).unlink()
-                finer = recipe.model_copy(update={"bits": bits})
-                manifest = build(finer, [failed], Kept(others, kept.calibration))
+                manifest = build(finer, [name], Kept.all_but([name], manifest))
 
         # Write the manifest, and put the bundle in place.
         manifest = seal(folder, manifest)

@@ -102,9 +102,10 @@ def _base_recipe(model: str | Path | Recipe) -> Recipe:
 
 def _variant_names(asked: str | Sequence[str], recipe: Recipe) -> list[str]:
     names = re.findall(r"[^,\s]+", (asked if isinstance(asked, str) else ",".join(asked)).lower())
-    gated = [name for _, table in recipe.gates if isinstance(table, dict) for name in table]
+    tables = [recipe.decoder, *(table for _, table in recipe.gates)]
+    in_tables = [name for table in tables if isinstance(table, dict) for name in table]
     everything = recipe.all_variants or list(VARIANTS)
-    for name in [*(names or [""]), *gated, *everything]:
+    for name in [*(names or [""]), *in_tables, *everything]:
         if name not in (*VARIANTS, "all"):
             choices = ", ".join(VARIANTS)
             raise OptionError(f"Unknown variant {name!r}. Choose from {choices}, or all.")

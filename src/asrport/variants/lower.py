@@ -6,6 +6,7 @@ import onnx_ir as ir
 from asrport.contract.weights import Tensors
 from asrport.support.editing import is_weight
 from asrport.variants.formats.format import Product, StoredWeights, WeightEditor, WeightFormat
+from asrport.variants.pruning import narrow_skeleton
 
 # Enough for the 30 s pieces that long audio is cut into.
 NEAR_DISTANCES = 384
@@ -80,6 +81,7 @@ def _replace_product(editor: WeightEditor, weight: ir.Value, encoded: WeightForm
 
 def lower(model: ir.Model, stored: StoredWeights) -> tuple[ir.Model, Tensors]:
     """Edits a skeleton in place. Returns it, with the value of each weight that it now takes."""
+    narrow_skeleton(model, stored.plain)
     editor = WeightEditor(model, stored.plain)
     for weight in filter(is_weight, list(model.graph.inputs)):
         name = str(weight.name)

@@ -109,6 +109,8 @@ def tuple_lengths(sensitivities: dict[str, Sensitivity], mean_bits: float) -> di
     ]
     harms = np.array([columns.sum() for _, _, columns in groups])
     sizes = np.array([inputs * len(columns) for _, inputs, columns in groups])
+    # The bits of the dropped weights go to the others, so a size means the same for any model.
+    mean_bits *= 1 + sum(found.dropped for found in sensitivities.values()) / sizes.sum()
     choices = allot(harms, sizes, list(PRECISIONS.values()), mean_bits)
     lengths: dict[str, list[int]] = {name: [] for name in sensitivities}
     for (name, _, columns), length in zip(groups, np.array(list(PRECISIONS))[choices], strict=True):
@@ -118,7 +120,7 @@ def tuple_lengths(sensitivities: dict[str, Sensitivity], mean_bits: float) -> di
 
 
 class CompactQuantizer(Int8Quantizer):
-    """The quantizer of compact. `bits` is the mean size of a weight in the layers."""
+    """The quantizer of compact. `bits` is its size for each weight of the source's layers."""
 
     label = "codes"
     probe = WEIGHT_PROBE
