@@ -4,9 +4,9 @@
 
 MODE is speech, robustness, grid, long or memory. A side is a variant of the bundle, such as q8, or
 of the baseline, such as stock:q8; ratios are against the first. SPEECH has `english/` and
-`european/`, each with a manifest.jsonl that names speakers. Sessions have default options but for
-the thread count. EVERY_NTH thins the clips; in the grid it leaves out the cells with over
-800 / EVERY_NTH seconds of audio.
+`european/`, each with a manifest.jsonl that names speakers; an English model hears only the first.
+Sessions have default options but for the thread count. EVERY_NTH thins the clips; in the grid it
+leaves out the cells with over 800 / EVERY_NTH seconds of audio.
 """
 
 import hashlib
@@ -23,6 +23,7 @@ import onnxruntime
 import soxr
 
 import asrport
+from asrport.artifacts.manifest import read_manifest
 from asrport.client.features import FrontEnd
 from asrport.client.manifest import read_interface
 from asrport.client.text import Speller
@@ -196,6 +197,8 @@ def report(**row):
 def main(bundle, stock, speech, mode, every_nth, *names):
     race, every_nth = Race(bundle, stock, names), int(every_nth)
     sets = (degraded_sets if mode == "robustness" else speech_sets)(speech)
+    if read_manifest(race.bundle).settings.languages == ("en",):
+        sets.pop("european", None)
     if mode == "grid":
         race.on_grid(np.concatenate(sets["english"]), every_nth)
     elif mode == "memory":

@@ -44,3 +44,12 @@ def most_sensitive(sensitivities: dict[str, Sensitivity], share: float) -> set[s
     sizes = np.array([found.inputs * len(found.harms) for found in sensitivities.values()])
     chosen = allot(harms, sizes, [Precision(0, 0), Precision(1, np.inf)], share)
     return {name for name, is_chosen in zip(sensitivities, chosen, strict=True) if is_chosen}
+
+
+def bits_for_the_kept(sensitivities: dict[str, Sensitivity], bits: float) -> float:
+    """The mean size of a kept weight, for a budget of `bits` for each weight of the source.
+
+    What dead neurons would have cost goes to the others, so a size means the same for any model.
+    """
+    kept = sum(found.inputs * len(found.harms) for found in sensitivities.values())
+    return bits * (1 + sum(found.dropped for found in sensitivities.values()) / kept)

@@ -15,15 +15,15 @@ from torch import Tensor
 from asrport.contract.weights import Array, Measured, Sensitivity
 from asrport.variants.formats.blocks import BlockWeight, in_blocks
 from asrport.variants.formats.format import StoredWeights
-from asrport.variants.quantizers.allotting import WEIGHT_PROBE, most_sensitive
+from asrport.variants.quantizers.allotting import WEIGHT_PROBE, bits_for_the_kept, most_sensitive
 from asrport.variants.quantizers.conditioning import AFTER_ACTIVATION, FED_BY, LayerWeights
 from asrport.variants.quantizers.feedback import BusiestFirst
 from asrport.variants.quantizers.levels import fitted_scales, has_few_levels
 from asrport.variants.quantizers.quantizer import Quantizer
 
 BALANCE = 0.25
-# The share of the weights, in the most sensitive products, that gets 8 bits.
-EIGHT_BIT_SHARE = 0.22
+# For each weight of the source. What is over 4 gives the most sensitive products 8 bits.
+MEAN_BITS = 4.88
 
 
 def block_size(width: int) -> int:
@@ -90,7 +90,8 @@ class BlockQuantizer(Quantizer):
     needs_covariance = True
 
     def plan(self, sensitivities: dict[str, Sensitivity]) -> None:
-        self.sensitive = most_sensitive(sensitivities, EIGHT_BIT_SHARE)
+        eight_bit_share = (bits_for_the_kept(sensitivities, MEAN_BITS) - 4) / (8 - 4)
+        self.sensitive = most_sensitive(sensitivities, eight_bit_share)
 
     def quantize_layer(self, measured: Measured) -> StoredWeights:
         layer = LayerWeights(measured)

@@ -21,7 +21,7 @@ from asrport.variants.formats.codebooks import CODE_BITS, DEVIATION, LARGEST, co
 from asrport.variants.formats.coded import PLAIN, CodedWeight
 from asrport.variants.formats.format import StoredWeights
 from asrport.variants.formats.int8 import IntegerWeight
-from asrport.variants.quantizers.allotting import WEIGHT_PROBE, Precision, allot
+from asrport.variants.quantizers.allotting import WEIGHT_PROBE, Precision, allot, bits_for_the_kept
 from asrport.variants.quantizers.conditioning import LayerWeights, Site
 from asrport.variants.quantizers.feedback import BusiestFirst
 from asrport.variants.quantizers.int8 import Int8Quantizer, as_int8, quantize_columns
@@ -109,8 +109,6 @@ def tuple_lengths(sensitivities: dict[str, Sensitivity], mean_bits: float) -> di
     ]
     harms = np.array([columns.sum() for _, _, columns in groups])
     sizes = np.array([inputs * len(columns) for _, inputs, columns in groups])
-    # The bits of the dropped weights go to the others, so a size means the same for any model.
-    mean_bits *= 1 + sum(found.dropped for found in sensitivities.values()) / sizes.sum()
     choices = allot(harms, sizes, list(PRECISIONS.values()), mean_bits)
     lengths: dict[str, list[int]] = {name: [] for name in sensitivities}
     for (name, _, columns), length in zip(groups, np.array(list(PRECISIONS))[choices], strict=True):
@@ -131,7 +129,7 @@ class CompactQuantizer(Int8Quantizer):
 
     def plan(self, sensitivities: dict[str, Sensitivity]) -> None:
         super().plan(sensitivities)
-        self.lengths = tuple_lengths(sensitivities, self.bits)
+        self.lengths = tuple_lengths(sensitivities, bits_for_the_kept(sensitivities, self.bits))
 
     def quantize_layer(self, measured: Measured) -> StoredWeights:
         layer = LayerWeights(measured)
