@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 from support import models
 
 from asrport.contract.weights import Moments
@@ -42,6 +43,26 @@ def test_quantized_variants_lose_dead_neurons_and_no_fidelity(half_dead, export,
         assert neurons_in(made, name) == [NEURONS, NEURONS // 2, NEURONS]
         assert 0.05 < made.manifest.variants[name].quantization.dropped < 0.1
         assert made.manifest.validation.variants[name].snr_db > least_snr_db
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [{"fixed_frames": 500}, {"layout": "sherpa-onnx"}])
+def test_other_shapes_and_layouts_are_narrowed_too(half_dead, export, tmp_path, options):
+    made = export(half_dead, tmp_path / "out", variants="q8", calibration=None, **options)
+    assert made.manifest.validation.variants["q8"].snr_db > 30
+    assert neurons_in(made, "q8") == [NEURONS, NEURONS // 2, NEURONS]
+
+
+@pytest.mark.slow
+def test_a_streaming_encoder_is_narrowed_too(export, tmp_path, monkeypatch):
+    monkeypatch.setattr("asrport.variants.pruning.GROUP", 64)
+    source = models.save_nemotron(tmp_path / "source")
+    tensors = load_file(source / "model.safetensors")
+    tensors["encoder.layers.0.feed_forward2.linear1.bias"][::2] = -25
+    save_file(tensors, source / "model.safetensors", {"format": "pt"})
+    made = export(source, tmp_path / "out", variants="q8", calibration=None, streaming=True)
+    assert made.manifest.validation.variants["q8"].snr_db > 30
+    assert neurons_in(made, "q8") == [128, 64, 128]
 
 
 def test_a_few_seconds_of_calibration_prune_nothing(half_dead, export, tmp_path):
