@@ -96,3 +96,10 @@ def test_a_bundles_recipe_makes_the_same_graphs(bundle, source, export, tmp_path
     made = export(bundle("tdt") / "export/recipe.toml", tmp_path / "out", source=source("tdt"))
     for path in bundle("tdt").glob("onnx/*"):
         assert path.read_bytes() == (made.folder / "onnx" / path.name).read_bytes()
+
+
+@pytest.mark.parametrize("value", ['"int8"', '{ q8 = "int8" }', "8"])
+def test_a_wrong_decoder_gets_one_plain_message(tmp_path, value):
+    (tmp_path / "a.toml").write_text(f'decoder = {value}\n[source]\nlocation = "a/b"')
+    with pytest.raises(OptionError, match=r"toml: decoder: expected fp32 or q8, or a table[^;]*$"):
+        resolve_recipe(tmp_path / "a.toml")

@@ -1,8 +1,9 @@
 """A recipe: the settings of an export, as data. It is read and written as TOML."""
 
+from collections.abc import Callable
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 MAX_FIXED_FRAMES = 60_000
 # A rate such as 0.025. Someone who writes 3 for 3 % must not get a gate that cannot fail.
@@ -86,6 +87,15 @@ class Recipe(Settings):
     language: str | None = None
     gates: Gates = Gates()
 
+    @field_validator("decoder", mode="wrap")
+    @classmethod
+    def _one_message(cls, value: object, validate: Callable[[object], object]) -> object:
+        """pydantic would give one for each side of the union, in Python's terms."""
+        try:
+            return validate(value)
+        except ValidationError:
+            raise ValueError("expected fp32 or q8, or a table of those by variant") from None
+
     def decoder_in(self, variant: str) -> DecoderPrecision:
         """The decoder of a quantized variant: `decoder` is one for all, or a table by variant."""
         chosen = self.decoder.get(variant) if isinstance(self.decoder, dict) else self.decoder
@@ -103,8 +113,8 @@ _PLAIN_FAULTS = {
 
 def describe_invalid(error: ValidationError) -> str:
     """The first few faults on one line, each after the key that has it."""
-    faults = (
-        f"{'.'.join(map(str, item['loc']))}: {_PLAIN_FAULTS.get(item['type'], item['msg'])}"
-        for item in error.errors()[:5]
-    )
-    return "; ".join(fault.removeprefix(": ") for fault in faults)
+    faults = []
+    for item in error.errors()[:5]:
+        message = _PLAIN_FAULTS.get(item["type"], item["msg"].removeprefix("Value error, "))
+        faults.append(f"{'.'.join(map(str, item['loc']))}: {message}".removeprefix(": "))
+    return "; ".join(faults)
