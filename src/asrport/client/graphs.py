@@ -14,6 +14,8 @@ from asrport.heads.catalog import head_for
 from asrport.heads.head import Decoded
 
 CPU_PROVIDER = "CPUExecutionProvider"
+# By default CUDA rounds the factors of fp32 products to 10 bits, and fp32 is no truer than fp16.
+_PROVIDER_OPTIONS = {"CUDAExecutionProvider": {"use_tf32": "0"}}
 
 
 def provider_name(wanted: str) -> str:
@@ -39,9 +41,10 @@ class Graph:
         options.intra_op_num_threads, options.log_severity_level = threads or 0, 4
         # The graphs take turns; a pool that spun on after its run would starve the next one.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        providers = [(provider, _PROVIDER_OPTIONS.get(provider, {}))]
         try:
             self.session = onnxruntime.InferenceSession(
-                folder / spec.path, options, [provider], enable_fallback=False
+                folder / spec.path, options, providers, enable_fallback=False
             )
         except Exception as error:  # onnxruntime's errors share no narrower base
             raise BundleError(
